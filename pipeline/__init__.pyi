@@ -1,0 +1,57 @@
+from . import operators as operators, sinks as sinks, stores as stores
+from .codec import from_dict as from_dict, from_json as from_json, to_dict as to_dict, to_json as to_json
+from .errors import (
+    AuthError as AuthError,
+    Error as Error,
+    FormatError as FormatError,
+    LaunchError as LaunchError,
+    OptionError as OptionError,
+    ServerError as ServerError,
+    SlowConsumerError as SlowConsumerError,
+)
+from .events import (
+    ApprovalRequested as ApprovalRequested,
+    ApprovalSettled as ApprovalSettled,
+    AssistantMessage as AssistantMessage,
+    Compaction as Compaction,
+    Delta as Delta,
+    ErrorEvent as ErrorEvent,
+    Event as Event,
+    Result as Result,
+    Retry as Retry,
+    RunStarted as RunStarted,
+    SkillInvoked as SkillInvoked,
+    StepStarted as StepStarted,
+    SubagentCompleted as SubagentCompleted,
+    SubagentLinked as SubagentLinked,
+    SubagentStarted as SubagentStarted,
+    TextDelta as TextDelta,
+    Thinking as Thinking,
+    Title as Title,
+    TodoListUpdated as TodoListUpdated,
+    ToolInputStarted as ToolInputStarted,
+    ToolResult as ToolResult,
+    ToolUse as ToolUse,
+    TurnEnded as TurnEnded,
+    TurnStarted as TurnStarted,
+    Ui as Ui,
+    UsageEvent as UsageEvent,
+    UserInputRequest as UserInputRequest,
+    UserInputSettled as UserInputSettled,
+    WarningEvent as WarningEvent,
+)
+from .flow import iterate as iterate
+from .usage import Usage as Usage
+from .values import (
+    Choice as Choice,
+    Failure as Failure,
+    InnerCall as InnerCall,
+    Question as Question,
+    Scope as Scope,
+    TextBlock as TextBlock,
+    ThinkingBlock as ThinkingBlock,
+    Todo as Todo,
+    TodoListBlock as TodoListBlock,
+    ToolResultBlock as ToolResultBlock,
+    ToolUseBlock as ToolUseBlock,
+)
