@@ -41,6 +41,10 @@ from .events import (
     WarningEvent as WarningEvent,
 )
 from .flow import iterate as iterate
+from .opencode.files import File as File
+from .opencode.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
+from .opencode.options import RunOptions as RunOptions
+from .opencode.permissions import Rule as Rule
 from .usage import Usage as Usage
 from .values import (
     Choice as Choice,
