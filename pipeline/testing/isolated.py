@@ -1,0 +1,49 @@
+"""A real OpenCode process on the scripted model, apart from the user's own settings and keys."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from aiohttp.test_utils import unused_port
+
+from opencode_rx.opencode.environment import Config, Env, for_version, overlay
+from opencode_rx.opencode.process import Process, StrPath
+from opencode_rx.testing.model import ScriptedModel
+
+_KEPT = ("PATH", "LANG", "LC_ALL", "SHELL", "TZ")
+_DISABLED = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "FREE_MODELS")
+
+
+def offline(home: StrPath) -> Env:
+    """The `env` for a `launch` that keeps its state in `home`, inherits no key and fetches nothing."""
+    return {
+        **{name: None for name in os.environ if name not in _KEPT},
+        **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _DISABLED},
+        "HOME": os.fspath(home),
+        "TMPDIR": os.fspath(home),
+        "npm_config_offline": "true",  # 1.x installs its plugin package into each configuration folder
+    }
+
+
+@asynccontextmanager
+async def scripted_process(
+    binary: StrPath | None = None, directory: StrPath | None = None, config: Config | None = None
+) -> AsyncIterator[tuple[Process, ScriptedModel]]:
+    """Starts OpenCode on a scratch home, in `directory` or a scratch one. `config` adds to the model's."""
+    with TemporaryDirectory(prefix="opencode-rx-") as scratch:
+        home, project = Path(scratch, "home"), Path(scratch, "project")
+        home.mkdir()
+        project.mkdir()
+        async with (
+            ScriptedModel() as model,
+            Process(
+                directory or project,
+                binary=binary,
+                config=lambda major: overlay(model.config(major), for_version(config, major)),
+                env=offline(home),
+                port=unused_port(),  # 1.x would pick 4096, which another launch can take during a restart
+            ) as process,
+        ):
+            yield process, model

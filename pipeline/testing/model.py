@@ -1,0 +1,136 @@
+"""An OpenAI-compatible model that plays scripts, so that the real OpenCode runs with no key."""
+
+import re
+import secrets
+import socket
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, suppress
+from typing import Any, Self
+
+from aiohttp import web
+from attrs import Factory, define
+
+from opencode_rx.errors import OptionError
+from opencode_rx.testing import completion, provider
+from opencode_rx.testing.calls import SUMMARY, Purpose, Reply, Request
+from opencode_rx.testing.steps import Refusal, Step, Tokens
+from opencode_rx.usage import Usage
+
+Line = str | Step | Callable[[Request], str | Step]
+_MARKER = re.compile(r"\[\[([\w.-]+)\]\]")
+
+
+@define
+class _Place:
+    """How far one session is in its script. The history cannot tell, since compaction rewrites it."""
+
+    script: Sequence[Line] = ()
+    index: int = 0
+    attempts: int = 0
+    markers: list[str] = Factory(list)
+    compacted: bool = False
+
+    def follow(self, request: Request, scripts: dict[str, Sequence[Line]]) -> None:
+        """A marker that is new to the session, or is in the newest message, starts its script."""
+        markers = [name for name in _MARKER.findall("\n".join(request.texts("user"))) if name in scripts]
+        new = markers and (markers != self.markers or f"[[{markers[-1]}]]" in request.prompt)
+        self.markers = markers
+        if new:
+            script = scripts[markers[-1]]
+            quoted = self.compacted and script is self.script
+            if not quoted and (script is not self.script or self.index):
+                self.script, self.index, self.attempts = script, 0, 0
+
+    def advance(self) -> None:
+        self.index, self.attempts, self.compacted = self.index + 1, 0, False
+
+
+class ScriptedModel:
+    """Listens on loopback inside `async with`."""
+
+    def __init__(self) -> None:
+        self._scripts: dict[str, Sequence[Line]] = {}
+        self._places: dict[tuple[str | None, Purpose], _Place] = defaultdict(_Place)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the calls so far and restores the stock answers, for the next test."""
+        self.requests: list[Request] = []
+        self.ledger: list[Reply] = []  # refused requests have no entry
+        self.unscripted: Line = "This is a scripted reply."
+        self.title: Line = Step("Scripted title", usage=Tokens(500, 5))
+        self.compaction: Line = Step(SUMMARY, usage=Tokens(2000, 100))
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(client_max_size=1 << 28)
+        app.router.add_post("/v1/chat/completions", self._answer)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._listener, backlog=1024).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    def script(self, *steps: Line, name: str | None = None) -> str:
+        """Adds a script and returns its marker, `[[name]]`. A prompt that holds the marker plays it."""
+        name = name or f"script-{secrets.token_hex(4)}"
+        if not _MARKER.fullmatch(marker := f"[[{name}]]"):
+            raise OptionError(f"A script's name has only letters, digits, '_', '.' and '-', unlike {name!r}.")
+        self._scripts[name] = list(steps)
+        return marker
+
+    def config(self, major: int) -> dict[str, Any]:
+        """The configuration that makes this the model of an OpenCode of that major version."""
+        return provider.config(self.url, major)
+
+    def spent(self, *purposes: Purpose) -> Usage:
+        """The sum over the finished calls: all of them, or those with one of `purposes`."""
+        replies = (r for r in self.ledger if r.finished and (not purposes or r.request.purpose in purposes))
+        return Usage.total(reply.usage for reply in replies)
+
+    def _next(self, request: Request) -> tuple[Step, _Place]:
+        purpose = request.purpose
+        place = self._places[request.session_id, purpose]
+        if purpose == "step":
+            place.follow(request, self._scripts)
+            line = place.script[place.index] if place.index < len(place.script) else self.unscripted
+        elif purpose == "compaction":
+            line, self._places[request.session_id, "step"].compacted = self.compaction, True
+        else:
+            line = self.title
+        place.attempts += 1
+        step = line(request) if callable(line) else line
+        return Step(step) if isinstance(step, str) else step, place
+
+    async def _answer(self, http: web.Request) -> web.StreamResponse:
+        self.requests.append(request := Request(await http.json(), http.headers))
+        step, place = self._next(request)
+        if step.fail and (step.fail.times is None or place.attempts <= step.fail.times):
+            return _refuse(step.fail)
+        self.ledger.append(reply := Reply(request))
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        response.force_close()
+        dropped = False
+        try:
+            with suppress(ConnectionError):
+                await response.prepare(http)
+                async with aclosing(completion.stream(step, reply, place.attempts)) as events:
+                    async for event in events:
+                        await response.write(event)
+                if (dropped := not reply.finished) and http.transport:
+                    http.transport.close()
+        finally:
+            if not dropped:  # OpenCode asks again after a drop, but not after it hung up itself
+                place.advance()
+        return response
+
+
+def _refuse(refusal: Refusal) -> web.Response:
+    body = {"error": {"message": refusal.message, "code": refusal.code}}
+    response = web.json_response(body, status=refusal.status, headers={"retry-after-ms": "50"})
+    response.force_close()
+    return response

@@ -1,0 +1,64 @@
+"""The real servers. All async tests run on one event loop, so that they can share them."""
+
+import shutil
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from opencode_rx import testing
+
+MODULES = Path(__file__).parent.parent / ".tools/opencode/node_modules"
+BINARIES = {1: "opencode-*/bin/opencode", 2: "@opencode/cli-*/bin/opencode"}
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=BINARIES, ids="v{}".format)
+def major(request):
+    """1 and 2. For one alone: `@pytest.mark.parametrize("major", [2])`."""
+    return request.param
+
+
+@pytest.fixture
+def binary(major):
+    """That version's real binary, for a test that needs a server of its own."""
+    found = next(MODULES.glob(BINARIES[major]), None)
+    return found or pytest.fail(f"OpenCode {major}.x is missing: `make test` fetches it.")
+
+
+@pytest.fixture(scope="session")
+async def _launch_once():
+    launched = {}
+    async with AsyncExitStack() as stack:
+
+        async def launch_once(binary):
+            if binary not in launched:
+                launched[binary] = await stack.enter_async_context(testing.scripted_process(binary))
+            return launched[binary]
+
+        yield launch_once
+
+
+@pytest.fixture
+async def shared(_launch_once, binary):
+    """The process and model that all tests share, with an empty directory and an empty ledger."""
+    process, model = await _launch_once(binary)
+    model.reset()
+    for path in process.directory.iterdir():  # a new directory would cost 1.x a second and 40 MB
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    return process, model
+
+
+@pytest.fixture
+async def opencode(shared):
+    """A `ScriptedServer` on the shared process. To kill or configure one, launch your own."""
+    from opencode_rx.opencode.launch import attach
+
+    process, model = shared
+    async with attach(process) as server:
+        yield testing.ScriptedServer(server, model, process.directory, process)
