@@ -1,0 +1,45 @@
+"""The `opencode-rx` command. Each subcommand is the function of its name in the module of its name."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from opencode_rx.errors import Error
+from opencode_rx.terminal import one_line
+
+# The summaries stand here, so that `--help` imports none of the commands.
+COMMANDS = {
+    "demo": "Watch a real OpenCode work on a scripted model. Needs no key.",
+    "run": "Run one turn.",
+    "watch": "Follow running servers.",
+    "replay": "Play a recorded stream.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # as under `| head`; click ends quietly
+        except (Error, OSError) as error:
+            raise click.ClickException(one_line(str(error))) from error
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="opencode-rx")
+def main() -> None:
+    """Run, watch and replay OpenCode sessions as one stream of typed events."""
