@@ -1,13 +1,18 @@
 from . import operators as operators, sinks as sinks, stores as stores
 from .codec import from_dict as from_dict, from_json as from_json, to_dict as to_dict, to_json as to_json
+from .drain import drain as drain
 from .errors import (
     AuthError as AuthError,
+    ConflictError as ConflictError,
+    CursorError as CursorError,
     Error as Error,
     FormatError as FormatError,
     LaunchError as LaunchError,
     OptionError as OptionError,
     ServerError as ServerError,
+    SinkError as SinkError,
     SlowConsumerError as SlowConsumerError,
+    StoreError as StoreError,
 )
 from .events import (
     ApprovalRequested as ApprovalRequested,
@@ -45,6 +50,9 @@ from .opencode.files import File as File
 from .opencode.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
 from .opencode.options import RunOptions as RunOptions
 from .opencode.permissions import Rule as Rule
+from .sink import Sink as Sink
+from .store import Store as Store
+from .stored import Entry as Entry, Head as Head, Record as Record
 from .usage import Usage as Usage
 from .values import (
     Choice as Choice,

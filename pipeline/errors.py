@@ -31,3 +31,24 @@ class AuthError(ServerError):
 
 class SlowConsumerError(Error):
     """A consumer of a live source fell further behind than its buffer allows."""
+
+
+class StoreError(Error):
+    """A store could not be opened, or could not do what was asked."""
+
+
+class ConflictError(StoreError):
+    """A write was refused, whole: the record changed, the fence is stale or the stream has ended."""
+
+
+class CursorError(StoreError):
+    """A stream no longer holds the events after this cursor, or never reached it."""
+
+
+class SinkError(Error):
+    """Sinks failed during `drain`. `failures` pairs each with its exception."""
+
+    def __init__(self, failures: list[tuple[object, BaseException]]) -> None:
+        causes = [f"{type(sink).__name__} failed: {str(why) or repr(why)}" for sink, why in failures]
+        super().__init__("; ".join(causes))
+        self.failures = failures

@@ -1,0 +1,51 @@
+"""Lets buffered events out before the process ends."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_guarded: set[asyncio.Task[Any]] = set()
+_terminating = threading.Event()
+
+
+class Lasting(asyncio.Task[T]):
+    """A task that the end of `asyncio.run` waits for, where it would cancel a write half-way."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        # `asyncio.run` alone cancels while the loop stands still.
+        return self.get_loop().is_running() and super().cancel(msg)
+
+
+@contextmanager
+def before_sigterm() -> Iterator[None]:
+    """A SIGTERM that would kill the process cancels this block first, and kills it once all such have ended.
+
+    An application that handles SIGTERM itself is left alone.
+    """
+    task = asyncio.current_task()
+    if task is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _terminate)
+    _guarded.add(task)
+    try:
+        yield
+    finally:
+        _guarded.discard(task)
+        if not _guarded and signal.getsignal(signal.SIGTERM) is _terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if not _guarded and _terminating.is_set():
+            signal.raise_signal(signal.SIGTERM)
+
+
+def _terminate(*_: object) -> None:
+    _terminating.set()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a second one kills at once
+    for task in _guarded:
+        task.get_loop().call_soon_threadsafe(task.cancel)

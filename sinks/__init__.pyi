@@ -1,0 +1,3 @@
+from .callback import Callback as Callback
+from .jsonl import JsonLines as JsonLines
+from .log import Log as Log, Redis as Redis

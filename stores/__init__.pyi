@@ -1,0 +1,2 @@
+from .memory import Memory as Memory
+from .urls import open as open
