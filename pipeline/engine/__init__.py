@@ -1,0 +1,55 @@
+"""Threads, approvals, a queue, quotas and application tools around OpenCode's turns."""
+
+from opencode_rx.engine.engine import Engine
+from opencode_rx.engine.errors import (
+    Busy,
+    Forbidden,
+    Invalid,
+    NotFound,
+    QuotaExceeded,
+    Refused,
+    Reused,
+    TooLate,
+    TooManyRuns,
+)
+from opencode_rx.engine.host import Allow, Ask, Deny, Host, Place, Turn, Verdict
+from opencode_rx.engine.values import (
+    Actor,
+    Agent,
+    Allowance,
+    Attachment,
+    LedgerRow,
+    OpenAsk,
+    Quota,
+    Run,
+    Thread,
+)
+
+__all__ = [
+    "Actor",
+    "Agent",
+    "Allow",
+    "Allowance",
+    "Ask",
+    "Attachment",
+    "Busy",
+    "Deny",
+    "Engine",
+    "Forbidden",
+    "Host",
+    "Invalid",
+    "LedgerRow",
+    "NotFound",
+    "OpenAsk",
+    "Place",
+    "Quota",
+    "QuotaExceeded",
+    "Refused",
+    "Reused",
+    "Run",
+    "Thread",
+    "TooLate",
+    "TooManyRuns",
+    "Turn",
+    "Verdict",
+]

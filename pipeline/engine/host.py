@@ -1,0 +1,131 @@
+"""The host: the one class that an application writes. Each method has a default that is safe."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Unpack
+from uuid import uuid4
+
+from attrs import define, field, frozen
+
+from opencode_rx import events
+from opencode_rx.engine.values import Actor, Agent, Attachment, Quota
+from opencode_rx.errors import OptionError
+from opencode_rx.opencode.files import File
+from opencode_rx.opencode.options import Options, RunOptions
+from opencode_rx.opencode.server import Server
+from opencode_rx.values import Failure
+
+
+@frozen
+class Place:
+    """Where an actor's turns run. A session is used again only while `key` and `boot_id` stay the same."""
+
+    server: Server  # its directory is that of new sessions: see `Server.within`
+    key: str = "default"
+    boot_id: str | None = None  # change it only if a restart loses the server's sessions
+
+
+@define
+class Turn:
+    """A run, as hooks and application tools see it."""
+
+    run_id: str
+    thread_id: str
+    actor: Actor
+    message: str | None
+    files: tuple[Attachment, ...]
+    agent: Agent
+    context: Any = field(repr=False)  # as given to `send`; neither the model nor a client sees it
+    _push: Callable[[str, str, dict[str, Any]], Awaitable[None]] = field(repr=False)
+    server: Server | None = field(default=None, repr=False)  # known from `Host.reuse` on
+    session_id: str | None = None  # known from `Host.prepare` on
+    new_session: bool = False
+
+    async def ui(self, component: str, props: dict[str, Any], *, id: str | None = None) -> None:
+        """Pushes a `ui` event into the run. A client replaces the earlier one that has the same id."""
+        await self._push(id or uuid4().hex, component, props)
+
+
+@frozen
+class Allow:
+    pass
+
+
+@frozen
+class Deny:
+    reason: str = "The application's policy forbids it."  # the model reads it
+
+
+@frozen
+class Ask:
+    approver: str | None = None  # a role; None is the thread's owner
+    timeout: float | None = None  # seconds; None is the engine's `ask_timeout`
+
+
+Verdict = Allow | Deny | Ask
+
+
+class Host:
+    """Runs every actor's turns on `server`, with the `options` of `Server.run`.
+
+    The methods are in the order of a run. After a crash, any of them may be called again for the same run.
+    One that raises fails the run, unless it says otherwise.
+    """
+
+    def __init__(
+        self, server: Server | None = None, *, quotas: Iterable[Quota] = (), **options: Unpack[RunOptions]
+    ) -> None:
+        Options.of(**options)
+        self._server, self._quotas, self._options = server, tuple(quotas), options
+
+    # The defaults of a subclass whose constructor does not call ours.
+    _server: Server | None = None
+    _quotas: tuple[Quota, ...] = ()
+    _options: RunOptions = {}  # noqa: RUF012
+
+    async def quotas(self, actor: Actor) -> Sequence[Quota]:
+        return self._quotas
+
+    async def place(self, actor: Actor) -> Place:
+        if self._server is None:
+            raise OptionError("A Host needs a server, or a `place` method.")
+        return Place(self._server)
+
+    async def reuse(self, turn: Turn) -> bool:
+        """False gives the thread a new session, which is told the conversation so far."""
+        return True
+
+    async def options(self, turn: Turn) -> RunOptions:
+        """Model, permissions and limits, for each run. Its rules follow ours, which ask for all but reads."""
+        return self._options
+
+    async def prepare(self, turn: Turn) -> None:
+        """A new session exists, and has had no prompt."""
+
+    async def before_prompt(self, turn: Turn) -> None:
+        pass
+
+    async def instructions(self, turn: Turn) -> str | None:
+        """Joins the system prompt, for this run."""
+        return None
+
+    async def prompt(self, turn: Turn) -> tuple[str, Sequence[File]]:
+        """What the model is sent. The thread keeps the message as the user wrote it."""
+        return turn.message or "", [File(file.content, file.name) for file in turn.files]
+
+    async def policy(self, turn: Turn, request: events.ApprovalRequested) -> Verdict:
+        """Decides a call that the rules ask about. If it raises, the call is denied."""
+        return Ask()
+
+    async def on_ask(self, turn: Turn, request: events.Ask) -> None:
+        """A person is needed. It only observes: an exception is logged."""
+
+    async def roles(self, actor: Actor) -> Iterable[str]:
+        """The actor's roles as they stand now, for each call of an application tool."""
+        return actor.roles
+
+    async def before_settle(self, turn: Turn, result: events.Result) -> Failure | None:
+        """The last chance for `turn.ui`. A returned `Failure` fails the run; an exception is logged."""
+        return None
+
+    async def on_settled(self, turn: Turn, result: events.Result) -> None:
+        """The run's log has ended. It only observes: an exception is logged."""
