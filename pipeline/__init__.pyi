@@ -50,6 +50,8 @@ from .opencode.files import File as File
 from .opencode.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
 from .opencode.options import RunOptions as RunOptions
 from .opencode.permissions import Rule as Rule
+from .opencode.skills import Skill as Skill
+from .prices import Prices as Prices, Rate as Rate
 from .sink import Sink as Sink
 from .store import Store as Store
 from .stored import Entry as Entry, Head as Head, Record as Record
