@@ -1,6 +1,8 @@
 """The `opencode-rx` command. Each subcommand is the function of its name in the module of its name."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -31,9 +33,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # as under `| head`; click ends quietly
         except (Error, OSError) as error:
+            for cause in (error, error.__cause__):
+                if isinstance(cause, BrokenPipeError):
+                    raise cause from None  # as under `| head`; click ends quietly
             raise click.ClickException(one_line(str(error))) from error
         except KeyboardInterrupt:
             ctx.exit(130)
@@ -43,3 +46,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="opencode-rx")
 def main() -> None:
     """Run, watch and replay OpenCode sessions as one stream of typed events."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale other than UTF-8 lacks most of what a model says
