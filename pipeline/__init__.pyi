@@ -52,6 +52,7 @@ from .opencode.options import RunOptions as RunOptions
 from .opencode.permissions import Rule as Rule
 from .opencode.skills import Skill as Skill
 from .prices import Prices as Prices, Rate as Rate
+from .sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
 from .sink import Sink as Sink
 from .store import Store as Store
 from .stored import Entry as Entry, Head as Head, Record as Record

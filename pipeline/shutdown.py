@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -19,6 +19,13 @@ class Lasting(asyncio.Task[T]):
     def cancel(self, msg: Any = None) -> bool:
         # `asyncio.run` alone cancels while the loop stands still.
         return self.get_loop().is_running() and super().cancel(msg)
+
+
+async def together(writes: Iterable[Coroutine[Any, Any, object]]) -> None:
+    """Runs them at once, and lets all finish before the first error is raised."""
+    for outcome in await asyncio.gather(*map(Lasting, writes), return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
 
 
 @contextmanager

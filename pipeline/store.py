@@ -1,6 +1,6 @@
 """The store: logs of events, versioned records, and sums. All else is written on these three.
 
-Every call is atomic, and is applied once however often the store retries it inside. A call that is
+Every write is atomic, and is applied once however often the store retries it inside. One that is
 cancelled, or raises a plain `StoreError`, may or may not have been applied. Names are any text of up to
 4,096 characters. A back end implements the abstract methods and passes `testing.StoreContract`.
 """

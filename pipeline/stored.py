@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from attrs import field, frozen
 
-from opencode_rx.errors import ConflictError
+from opencode_rx.codec import to_json
+from opencode_rx.errors import ConflictError, FormatError
 from opencode_rx.events import Event
 
 State = Literal["new", "open", "ended", "deleted"]
@@ -57,6 +58,12 @@ class Append:
     end: bool
     keep: int | None
     ttl: float | None
+
+    def lines(self) -> list[bytes]:
+        try:
+            return list(map(to_json, self.events))
+        except (TypeError, ValueError, AttributeError) as error:
+            raise FormatError(f"An event for {self.stream!r} cannot be written as JSON: {error}.") from error
 
     def refusal(self, why: Literal["fenced", "ended"]) -> ConflictError:
         if why == "fenced":

@@ -1,15 +1,13 @@
 """Events into a store's log, for other processes to follow."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from opencode_rx import stores
 from opencode_rx.deltas import merged
 from opencode_rx.events import Event
-from opencode_rx.shutdown import Lasting
+from opencode_rx.shutdown import together
 from opencode_rx.store import PAGE, Store
 
 
@@ -54,7 +52,7 @@ class Log:
             streams[name(event)].append(event)
         if self._end:
             self._to_end.update(streams)
-        await _all(map(self._write, streams, streams.values()))
+        await together(map(self._write, streams, streams.values()))
 
     async def _write(self, stream: str, events: Sequence[Event]) -> None:
         if self._merge:
@@ -63,14 +61,7 @@ class Log:
             await self._append(stream, events[start : start + PAGE])
 
     async def close(self) -> None:
-        await _all(self._append(stream, [], end=True) for stream in self._to_end)
-
-
-async def _all(appends: Iterable[Coroutine[Any, Any, object]]) -> None:
-    """Runs them at once, and lets all finish before the first error is raised."""
-    for outcome in await asyncio.gather(*map(Lasting, appends), return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
+        await together(self._append(stream, [], end=True) for stream in self._to_end)
 
 
 class Redis(Log):
