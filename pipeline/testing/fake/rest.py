@@ -1,0 +1,73 @@
+"""What the two versions' REST imitations share."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+from aiohttp import web
+from attrs import frozen
+
+from opencode_rx.testing.fake.player import Stage
+from opencode_rx.testing.fake.voice import Json
+
+T = TypeVar("T")
+
+
+@frozen
+class Asked:
+    """A request. `id` and `item` are the variables of its path."""
+
+    query: Mapping[str, str]
+    body: Json
+    id: str = ""
+    item: str = ""
+
+
+Route = Callable[[Asked], Any]  # gives JSON, None for 204, or a response
+
+
+class Rest(ABC):
+    """Like the real server's database, the state is a fold of the frames. So any recording has its REST."""
+
+    stream: ClassVar[str]
+    connected: ClassVar[Json]
+    heartbeat: ClassVar[bytes]
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.sessions: dict[str, Json] = {}
+        self.messages: dict[str, dict[str, Json]] = defaultdict(dict)
+        self.active: dict[str, Json] = {}
+        self.permissions: dict[str, Json] = {}
+        self.questions: dict[str, Json] = {}
+
+    @abstractmethod
+    def apply(self, frame: Json) -> None: ...
+
+    @abstractmethod
+    def routes(self) -> dict[str, Route]:
+        """By method and path, such as `GET /session/{id}`."""
+
+    def restart(self) -> None:
+        """Forgets what the real server holds in memory only."""
+        for player in self.stage.players.values():
+            player.kill()
+        for state in (self.active, self.permissions, self.questions, self.stage.asks):
+            state.clear()
+
+    def children(self, id: str) -> list[Json]:
+        return [session for session in self.sessions.values() if session.get("parentID") == id]
+
+
+def missing(what: str) -> web.HTTPNotFound:
+    return web.HTTPNotFound(
+        text=json.dumps({"message": f"Not found: {what}"}), content_type="application/json"
+    )
+
+
+def found(among: Mapping[str, T], id: str) -> T:
+    if id not in among:
+        raise missing(id)
+    return among[id]

@@ -1,0 +1,105 @@
+"""The REST of OpenCode 1.x."""
+
+from typing import ClassVar
+
+from aiohttp import web
+
+from opencode_rx.testing.fake.player import Stage
+from opencode_rx.testing.fake.rest import Asked, Rest, Route, found, missing
+from opencode_rx.testing.fake.voice import DIRECTORY, Json, Verdict
+
+
+class Rest1(Rest):
+    stream = "/event"
+    connected: ClassVar[Json] = {"type": "server.connected", "properties": {}}
+    heartbeat = b'data: {"type":"server.heartbeat","properties":{}}\n\n'
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.todos: dict[str, list[Json]] = {}
+
+    def apply(self, frame: Json) -> None:
+        data = frame["properties"]
+        match frame["type"]:
+            case "session.created" | "session.updated":
+                self.sessions[data["info"]["id"]] = data["info"]
+            case "message.updated":
+                self._message(data["info"]["sessionID"], data["info"]["id"])["info"] = data["info"]
+            case "message.part.updated":
+                part = data["part"]
+                self._message(part["sessionID"], part["messageID"])["parts"][part["id"]] = part
+            case "session.status" if data["status"]["type"] == "idle":
+                self.active.pop(data["sessionID"], None)
+            case "session.status":
+                self.active[data["sessionID"]] = data["status"]
+            case "todo.updated":
+                self.todos[data["sessionID"]] = data["todos"]
+            case "permission.asked":
+                self.permissions[data["id"]] = data
+            case "question.asked":
+                self.questions[data["id"]] = data
+            case "permission.replied":  # an abort sends no such frame, so its asks stay listed
+                self.permissions.pop(data["requestID"], None)
+            case "question.replied" | "question.rejected":
+                self.questions.pop(data["requestID"], None)
+
+    def routes(self) -> dict[str, Route]:
+        return {
+            "GET /global/health": lambda _: {"healthy": True, "version": self.stage.voice.version},
+            "GET /path": lambda _: {"directory": DIRECTORY, "worktree": DIRECTORY},
+            "GET /session": self._sessions,
+            "POST /session": lambda r: self.sessions[self.stage.create(r.body.get("title")).voice.id],
+            "GET /session/status": lambda _: self.active,
+            "GET /session/{id}": lambda r: found(self.sessions, r.id),
+            "PATCH /session/{id}": lambda r: found(self.sessions, r.id),
+            "DELETE /session/{id}": lambda r: bool(self.sessions.pop(found(self.sessions, r.id)["id"])),
+            "GET /session/{id}/children": lambda r: self.children(r.id),
+            "GET /session/{id}/todo": lambda r: self.todos.get(r.id, []),
+            "GET /session/{id}/message": self._page,
+            "GET /session/{id}/message/{item}": lambda r: _shown(found(self.messages[r.id], r.item)),
+            "POST /session/{id}/prompt_async": self._prompt,
+            "POST /session/{id}/abort": self._abort,
+            "GET /permission": lambda _: list(self.permissions.values()),
+            "GET /question": lambda _: list(self.questions.values()),
+            "POST /permission/{item}/reply": lambda r: self._reply(
+                r, Verdict(r.body["reply"] != "reject", r.body.get("message"))
+            ),
+            "POST /question/{item}/reply": lambda r: self._reply(r, Verdict(True, answers=r.body["answers"])),
+            "POST /question/{item}/reject": lambda r: self._reply(r, Verdict(False)),
+        }
+
+    def _message(self, session: str, id: str) -> Json:
+        return self.messages[session].setdefault(id, {"parts": {}})
+
+    def _sessions(self, request: Asked) -> list[Json]:
+        since, roots = int(request.query.get("start", 0)), request.query.get("roots") == "true"
+        listed = [s for s in self.sessions.values() if s["time"]["updated"] >= since]
+        listed = [s for s in listed if not (roots and "parentID" in s)]
+        return sorted(listed, key=lambda s: -s["time"]["updated"])[: int(request.query.get("limit", 100))]
+
+    def _page(self, request: Asked) -> web.Response:
+        """The newest messages before the cursor, oldest first."""
+        found(self.sessions, request.id)
+        messages = [message for message in self.messages[request.id].values() if "info" in message]
+        end = int(request.query.get("before", len(messages)))
+        start = max(end - int(request.query.get("limit", end)), 0)
+        headers = {"x-next-cursor": str(start)} if start else {}
+        return web.json_response([_shown(message) for message in messages[start:end]], headers=headers)
+
+    def _prompt(self, request: Asked) -> None:
+        text = "\n".join(part.get("text", "") for part in request.body["parts"])
+        found(self.stage.players, request.id).prompt(text, request.body.get("messageID"))
+
+    def _abort(self, request: Asked) -> bool:
+        if player := self.stage.players.get(request.id):
+            player.abort()
+        return True
+
+    def _reply(self, request: Asked, verdict: Verdict) -> bool:
+        if not self.stage.reply(request.item, verdict):
+            raise missing(request.item)
+        return True
+
+
+def _shown(message: Json) -> Json:
+    return {"info": message["info"], "parts": list(message["parts"].values())}

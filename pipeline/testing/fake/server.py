@@ -1,0 +1,214 @@
+"""An imitation of OpenCode's HTTP server, for tests that want speed or faults."""
+
+import asyncio
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Self
+
+import msgspec
+from aiohttp import encode_basic_auth, web
+from aiohttp.typedefs import Handler
+from attrs import Factory, define
+
+from opencode_rx.testing.fake.player import Stage
+from opencode_rx.testing.fake.rest import Asked, Route
+from opencode_rx.testing.fake.rest1 import Rest1
+from opencode_rx.testing.fake.rest2 import Rest2
+from opencode_rx.testing.fake.voice import DIRECTORY, Json, Wire
+from opencode_rx.testing.steps import Step
+
+_HEARTBEAT = 10
+
+
+def sse(frame: Json) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(frame)
+
+
+@define(eq=False)
+class _Stream:
+    wrapped: bool  # as 1.x's /global/event is
+    unsent: list[bytes] = Factory(list)
+    ready: asyncio.Event = Factory(asyncio.Event)
+    ending: str | None = None
+
+    def put(self, frame: Json) -> None:
+        self.write(sse({"directory": DIRECTORY, "payload": frame} if self.wrapped else frame))
+
+    def write(self, chunk: bytes) -> None:
+        self.unsent.append(chunk)
+        self.ready.set()
+
+
+class FakeServer:
+    """Listens on loopback inside `async with`, and plays the same scripts as the scripted model.
+
+    With `approvals`, every shell call asks first. Permission rules, files and MCP are not imitated.
+    """
+
+    def __init__(self, major: int = 2, *, approvals: bool = False, password: str | None = None) -> None:
+        wire = Wire(self.publish, lambda: time.time_ns() // 1_000_000, secrets.randbits(64))
+        self._stage = Stage(major, wire, approvals=approvals)
+        self._rest = (Rest1 if major == 1 else Rest2)(self._stage)
+        self._streams: set[_Stream] = set()
+        self._silenced: set[_Stream] = set()
+        self._heard, self._reachable = asyncio.Event(), asyncio.Event()
+        self._reachable.set()
+        self._port = 0
+        self.password = password  # change it, and the next request gets 401
+        self.requests: list[str] = []  # such as "GET /session/status"
+        self.intercept: Callable[[web.Request], Awaitable[web.StreamResponse | None]] | None = None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._port}"
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.kill()
+
+    def script(self, *steps: str | Step) -> str:
+        """Adds a script and returns its marker. A prompt that holds the marker plays it."""
+        marker = f"[[script-{len(self._stage.scripts)}]]"
+        self._stage.scripts[marker] = steps
+        return marker
+
+    def answer(self, *steps: str | Step) -> None:
+        """Sets the script for prompts without a marker."""
+        self._stage.unscripted = steps
+
+    def publish(self, *frames: Json) -> None:
+        """Makes frames happen, such as a recording's: they go to the open streams and into the REST state."""
+        for frame in frames:
+            self._rest.apply(frame)
+            for stream in self._streams:
+                stream.put(frame)
+
+    async def replay(self, frames: Sequence[Json], gaps: Iterable[range] = ()) -> None:
+        """Publishes `frames`, with the stream cut for those in `gaps`. It goes on while a client repairs."""
+        done = 0
+        for gap in [*gaps, range(len(frames), -1)]:
+            await self.subscribed()
+            for frame in frames[done : gap.start]:
+                self.publish(frame)
+                await asyncio.sleep(0)
+            if (done := gap.stop) >= 0:
+                with self.gap(reset=done % 2 == 1):
+                    self.publish(*frames[gap.start : done])
+
+    def inject(self, raw: bytes) -> None:
+        """Writes bytes to the open streams, and nowhere else."""
+        for stream in self._streams:
+            stream.write(raw)
+
+    async def subscribed(self) -> None:
+        """Returns once a stream is open."""
+        while not self._streams:
+            self._heard.clear()
+            await self._heard.wait()
+
+    def cut(self, *, reset: bool = False) -> None:
+        """Ends the streams after what was published so far: with a clean EOF, or in mid-frame."""
+        for stream in self._streams | self._silenced:
+            stream.ending = "reset" if reset else "eof"
+            stream.write(b'data: {"type":' if reset else b"")
+        self._streams, self._silenced = set(), set()
+
+    def silence(self) -> None:
+        """The open streams stay open, and never get another byte."""
+        self._streams, self._silenced = set(), self._silenced | self._streams
+
+    @contextmanager
+    def gap(self, *, reset: bool = False) -> Iterator[None]:
+        """Cuts the streams, and keeps new ones waiting. What happens meanwhile is on no stream."""
+        self.cut(reset=reset)
+        self._reachable.clear()
+        try:
+            yield
+        finally:
+            self._reachable.set()
+
+    def break_event(self) -> None:
+        """From now on /event closes after its first frame, as in some 1.x releases. /global/event works."""
+
+        async def close(request: web.Request) -> web.Response | None:
+            hello = web.Response(body=sse(self._rest.connected), content_type="text/event-stream")
+            return hello if request.path == "/event" else None
+
+        self.intercept = close
+
+    async def kill(self) -> None:
+        """Stops listening and working, without a last frame. Sessions and messages outlive it."""
+        self._rest.restart()
+        self.cut(reset=True)
+        await self._runner.cleanup()
+
+    async def start(self) -> None:
+        """Listens, after a `kill` at the same address."""
+        app = web.Application(middlewares=[self._guard], client_max_size=1 << 28)
+        for path in (
+            {self._rest.stream, "/global/event"} if isinstance(self._rest, Rest1) else [self._rest.stream]
+        ):
+            app.router.add_get(path, self._stream)
+        for name, route in self._rest.routes().items():
+            method, path = name.split()
+            app.router.add_route(method, path, partial(_serve, route))
+        app.router.add_get("/{rest:.*}", _web_app)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
+        await self._runner.setup()
+        listener = socket.create_server(("127.0.0.1", self._port))
+        self._port = listener.getsockname()[1]
+        await web.SockSite(self._runner, listener, backlog=4096).start()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self.requests.append(f"{request.method} {request.path}")
+        if self.password and request.headers.get("Authorization") != encode_basic_auth(
+            "opencode", self.password
+        ):
+            raise web.HTTPUnauthorized
+        response = await self.intercept(request) if self.intercept else None
+        return await handler(request) if response is None else response
+
+    async def _stream(self, request: web.Request) -> web.StreamResponse:
+        await self._reachable.wait()
+        self._streams.add(stream := _Stream(request.path == "/global/event"))
+        self._heard.set()
+        stream.put(self._rest.connected)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        try:
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                while stream.unsent or not stream.ending:
+                    await response.write(b"".join(await self._next(stream)))
+                if stream.ending == "reset" and request.transport:
+                    request.transport.close()
+        finally:
+            self._streams.discard(stream)
+        return response
+
+    async def _next(self, stream: _Stream) -> Sequence[bytes]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEARTBEAT):
+                await stream.ready.wait()
+        stream.ready.clear()
+        chunks, stream.unsent = stream.unsent, []
+        return chunks or ([self._rest.heartbeat] if stream in self._streams else [])
+
+
+async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
+    body: Any = await request.json() if request.can_read_body else {}
+    answer = route(Asked(request.query, body, **request.match_info))
+    if answer is None or isinstance(answer, web.Response):
+        return web.Response(status=204) if answer is None else answer
+    return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
+
+async def _web_app(_: web.Request) -> web.Response:
+    return web.Response(text="<!doctype html>", content_type="text/html")

@@ -1,0 +1,130 @@
+"""What holds for any finished stream of standard events, as one assertion."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import isclose
+from operator import attrgetter
+
+from attrs import asdict
+
+from opencode_rx import events as e
+from opencode_rx.codec import from_json, to_json
+from opencode_rx.testing.truth import Truth
+from opencode_rx.usage import Usage
+from opencode_rx.values import TextBlock, ThinkingBlock
+
+Events = Sequence[e.Event]
+_PAIRS = (
+    (e.ToolUse, e.ToolResult, "tool_use_id"),
+    (e.SubagentStarted, e.SubagentCompleted, "task_id"),
+    (e.ApprovalRequested, e.ApprovalSettled, "request_id"),
+    (e.UserInputRequest, e.UserInputSettled, "request_id"),
+)
+
+
+def assert_invariants(events: Iterable[e.Event], truth: Truth | None = None) -> None:
+    """Fails, naming each rule that `events` break. With `truth`, they must also tell just that."""
+    events = list(events)
+    broken = [fault for rule in _RULES for fault in rule(events)]
+    if truth and not broken:
+        broken += _differences(Truth.of(events), truth)
+    if broken:
+        raise AssertionError("\n".join(broken))
+
+
+def _deltas_join(events: Events) -> Iterator[str]:
+    texts: dict[str, str] = defaultdict(str)
+    for event in events:
+        if isinstance(event, e.Delta):
+            if event.offset != len(texts[event.part_id]) or not event.text:
+                yield f"A delta does not continue its part, which is {texts[event.part_id]!r}: {event}"
+            texts[event.part_id] += event.text
+        elif isinstance(event, e.AssistantMessage):
+            for block in event.blocks:
+                if isinstance(block, TextBlock | ThinkingBlock) and block.text != texts[block.part_id]:
+                    yield f"The deltas of a part join to {texts[block.part_id]!r}, unlike {block}"
+
+
+def _pairs_close(events: Events) -> Iterator[str]:
+    for opener, closer, field in _PAIRS:
+        seen: dict[object, list[str]] = defaultdict(list)
+        for event in events:
+            if isinstance(event, (opener, closer)):
+                seen[attrgetter("origin", "session_id", field)(event)].append(event.type)
+        for key, types in seen.items():
+            if types != [opener.type, closer.type]:
+                yield f"{key} has {types}, not one {opener.type} and then one {closer.type}"
+
+
+def _nothing_repeats(events: Events) -> Iterator[str]:
+    for kind, field in ((e.UsageEvent, "call_id"), (e.AssistantMessage, "message_id")):
+        counts = Counter(getattr(event, field) for event in events if isinstance(event, kind))
+        yield from (f"{id} has {count} {kind.type} events" for id, count in counts.items() if count > 1)
+
+
+def _children_are_attributed(events: Events) -> Iterator[str]:
+    tasks: dict[str | None, str] = {}
+    for event in events:
+        if isinstance(event, e.SubagentStarted):
+            tasks[event.child_session_id] = event.task_id
+        elif isinstance(event, e.SubagentCompleted):
+            tasks.pop(event.child_session_id, None)
+        elif isinstance(event, e.Ask | e.WarningEvent) and not event.subagent_task_id:
+            continue  # these never wait for their link
+        elif event.session_id != event.root_session_id and event.subagent_task_id != tasks.get(
+            event.session_id, ""
+        ):
+            yield f"A child's event is outside its subagent_started and subagent_completed: {event}"
+
+
+def _turns_end(events: Events) -> Iterator[str]:
+    running: set[str | None] = set()
+    for event in events:
+        root = event.root_session_id
+        if event.session_id != root:
+            continue
+        if isinstance(event, e.TurnStarted):
+            if root in running:
+                yield f"A turn of {root} has no result before the next"
+            running.add(root)
+        elif isinstance(event, e.Delta | e.ToolUse | e.AssistantMessage | e.Result) and root not in running:
+            yield f"An event is outside any turn: {event}"
+        elif isinstance(event, e.Result):
+            running.remove(root)
+    yield from (f"The last turn of {root} has no result" for root in running)
+
+
+def _usage_adds_up(events: Events) -> Iterator[str]:
+    calls: dict[str | None, list[Usage]] = defaultdict(list)
+    for event in events:
+        if isinstance(event, e.UsageEvent):
+            calls[event.root_session_id].append(event.usage)
+        elif isinstance(event, e.Result):
+            total, given = Usage.total(calls.pop(event.root_session_id, ())), event.usage
+            if total.tokens != given.tokens or not isclose(total.cost_usd or 0, given.cost_usd or 0):
+                yield f"A result has {given}, but its usage events sum to {total}"
+
+
+def _json_loses_nothing(events: Events) -> Iterator[str]:
+    return (f"JSON changes {event}" for event in events if from_json(to_json(event)) != event)
+
+
+def _differences(told: Truth, truth: Truth) -> Iterator[str]:
+    if told.sessions.keys() != truth.sessions.keys():
+        yield f"The events are of {sorted(told.sessions)}, not of {sorted(truth.sessions)}"
+        return
+    for id, account in truth.sessions.items():
+        for name, true in asdict(account, recurse=False).items():
+            if (said := getattr(told.sessions[id], name)) != true:
+                yield f"{id}: the events give {name} = {said!r}, but it was {true!r}"
+
+
+_RULES: tuple[Callable[[Events], Iterator[str]], ...] = (
+    _deltas_join,
+    _pairs_close,
+    _nothing_repeats,
+    _children_are_attributed,
+    _turns_end,
+    _usage_adds_up,
+    _json_loses_nothing,
+)

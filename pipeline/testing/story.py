@@ -1,0 +1,81 @@
+"""A whole session as data, and its recording in either version."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, cycle
+from typing import Literal
+
+from attrs import Factory, field, frozen
+
+from opencode_rx.testing.fake.player import Player, Script, Stage
+from opencode_rx.testing.fake.server import sse
+from opencode_rx.testing.fake.voice import Json, Verdict, Wire
+from opencode_rx.testing.truth import Truth
+
+Choice = Literal["yes", "no", "stop"]  # "no" gives a reason where it can, so the model goes on
+_PATIENCE = 7  # ticks between the user's replies
+
+
+@frozen
+class Recording:
+    """What a server of version `major` would send, and what really happened."""
+
+    major: int
+    session_id: str
+    story: "Story"
+    frames: list[Json] = field(repr=False)
+    truth: Truth = field(repr=False)
+
+    @property
+    def stream(self) -> bytes:
+        return b"".join(map(sse, self.frames))
+
+
+@frozen
+class Story:
+    """A script for each turn. A subagent's prompt is its marker in `children`."""
+
+    turns: Sequence[Script]
+    children: Mapping[str, Script] = Factory(dict)
+    choices: Sequence[Choice] = ("yes",)  # the user's replies, over and over
+    aborts: Mapping[int, int] = Factory(dict)  # the tick at which a turn is aborted, by its index
+    seed: int = 0  # decides the ids, and how parallel work interleaves
+
+    def record(self, major: int) -> Recording:
+        with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+            return thread.submit(asyncio.run, self._play(major)).result()
+
+    async def _play(self, major: int) -> Recording:
+        frames: list[Json] = []
+        clock, choices = count(), cycle(self.choices)
+        wire = Wire(frames.append, lambda: 1_800_000_000_000 + next(clock) // 3, self.seed)
+        stage = Stage(major, wire, approvals=True)
+        stage.scripts.update(self.children)
+        root = stage.create()
+        for index, stage.unscripted in enumerate(self.turns):
+            await _attend(root, choices, self.aborts.get(index))
+        truth = Truth({id: player.account for id, player in stage.players.items()})
+        return Recording(major, root.voice.id, self, frames, truth)
+
+
+async def _attend(root: Player, choices: Iterator[Choice], abort_at: int | None) -> None:
+    """Plays the user for one turn."""
+    turn, ticks = root.prompt("Please go ahead."), count(1)
+    while not turn.done():
+        await asyncio.sleep(0)
+        if (tick := next(ticks)) == abort_at:
+            root.abort()
+        elif tick % _PATIENCE == 0 and root.stage.asks:
+            _reply(root.stage, next(choices))
+    await asyncio.sleep(0)  # for the cancelled tasks to close their accounts
+
+
+def _reply(stage: Stage, choice: Choice) -> None:
+    player, call = next(reversed(stage.asks.values()))
+    answers = [[question["options"][0]["label"]] for question in call.questions or ()]
+    # The versions agree on a refusal with a reason only for a session's sole approval.
+    sole = not call.questions and sum(asker is player for asker, _ in stage.asks.values()) == 1
+    stage.reply(
+        call.ask_id, Verdict(choice == "yes", "Not that." if choice == "no" and sole else None, answers)
+    )
