@@ -56,6 +56,7 @@ from .sessions import Binding as Binding, Sessions as Sessions, SessionState as 
 from .sink import Sink as Sink
 from .store import Store as Store
 from .stored import Entry as Entry, Head as Head, Record as Record
+from .opencode.launch import available as available, launch as launch
 from .usage import Usage as Usage
 from .values import (
     Choice as Choice,

@@ -1,6 +1,9 @@
 """The real servers. All async tests run on one event loop, so that they can share them."""
 
+import json
+import os
 import shutil
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -8,6 +11,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from opencode_rx import testing
+
+pytest_plugins = ["tests.stores.fixtures"]  # `redis_url`, `cluster_url`, `store_url`, `store`
 
 MODULES = Path(__file__).parent.parent / ".tools/opencode/node_modules"
 BINARIES = {1: "opencode-*/bin/opencode", 2: "@opencode/cli-*/bin/opencode"}
@@ -62,3 +67,18 @@ async def opencode(shared):
     process, model = shared
     async with attach(process) as server:
         yield testing.ScriptedServer(server, model, process.directory, process)
+
+
+@pytest.fixture
+async def user(binary, major, tmp_path_factory):
+    """A model, and the environment of a user whose `opencode` on PATH is set up to use it."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "opencode").symlink_to(binary)
+    async with testing.ScriptedModel() as model:
+        env = {
+            **os.environ,
+            **testing.offline(home),
+            "PATH": os.pathsep.join([str(home), str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "OPENCODE_CONFIG_CONTENT": json.dumps(model.config(major)),
+        }
+        yield model, {name: value for name, value in env.items() if value is not None}

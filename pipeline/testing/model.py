@@ -103,7 +103,10 @@ class ScriptedModel:
         else:
             line = self.title
         place.attempts += 1
-        step = line(request) if callable(line) else line
+        try:
+            step = line(request) if callable(line) else line
+        except Exception as error:  # OpenCode would retry a 500 for minutes
+            step = Step(fail=Refusal(400, f"The script raised {error!r}"))
         return Step(step) if isinstance(step, str) else step, place
 
     async def _answer(self, http: web.Request) -> web.StreamResponse:

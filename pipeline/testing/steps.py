@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 
-from attrs import frozen
+from attrs import define, frozen
 
 from opencode_rx.testing.tools import ToolCall
 
@@ -58,8 +58,16 @@ Chunk = str | Stall | Drop
 _TOKENS = Tokens()
 
 
+@define(init=False, eq=False)
 class Step:
     """Reasoning, then text, then tool calls. A string streams by the word, and a list as it is."""
+
+    text: Sequence[Chunk]
+    reasoning: Sequence[Chunk]
+    tools: tuple[ToolCall, ...]
+    usage: Tokens | None  # None: the provider reports none
+    delay: float  # seconds after each chunk
+    fail: Refusal | None
 
     def __init__(
         self,
@@ -73,8 +81,8 @@ class Step:
         self.text = _chunks(text)
         self.reasoning = _chunks(reasoning)
         self.tools = tools
-        self.usage = usage  # None: the provider reports none
-        self.delay = delay  # seconds after each chunk
+        self.usage = usage
+        self.delay = delay
         self.fail = fail
 
 

@@ -2,16 +2,15 @@ import asyncio
 import json
 import signal
 import sys
-from contextlib import suppress
 
 import aiohttp
-import psutil
 import pytest
 
 import opencode_rx as oc
 from opencode_rx.opencode import process as process_module
 from opencode_rx.opencode.process import Process
 from opencode_rx.testing import offline
+from tests.programs import running_in, started, until
 
 LISTENING = "echo listening on http://127.0.0.1:1"
 
@@ -32,14 +31,6 @@ async def status(process, password):
     headers = {"Authorization": aiohttp.encode_basic_auth("opencode", password)}
     async with aiohttp.ClientSession(headers=headers) as http, http.get(process.url + "/api/info") as answer:
         return answer.status
-
-
-def running_in(directory):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            found += [process] if process.cwd() == str(directory) else []
-    return found
 
 
 async def test_a_server_listens_on_loopback_alone_behind_its_own_password(shared):
@@ -87,20 +78,16 @@ async def main():
         await asyncio.sleep(600)
 asyncio.run(main())
 """
-    owner = await asyncio.create_subprocess_exec(sys.executable, "-c", program, stdout=-1, stderr=-3)
-    await owner.stdout.readline()
-    assert len(running_in(tmp_path)) == 2
-    owner.send_signal(how)
-    await owner.wait()
-    async with asyncio.timeout(30):
-        while running_in(tmp_path):
-            await asyncio.sleep(0.05)
+    async with started(sys.executable, "-c", program) as owner:
+        await owner.stdout.readline()
+        assert len(running_in(tmp_path)) == 2
+        owner.send_signal(how)
+        await until(lambda: not running_in(tmp_path))
 
 
 async def test_a_cancelled_launch_leaves_nothing_running(stand_in, tmp_path):
     starting = asyncio.create_task(Process(tmp_path, binary=stand_in("sleep 600")).start())
-    while not running_in(tmp_path):
-        await asyncio.sleep(0.05)
+    await until(lambda: running_in(tmp_path))
     starting.cancel()
     await asyncio.wait([starting])
     assert running_in(tmp_path) == []

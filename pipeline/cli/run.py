@@ -1,0 +1,45 @@
+import asyncio
+import os
+import sys
+from typing import Any
+
+import click
+
+from opencode_rx import connect, launch
+from opencode_rx.cli.output import json_option, output
+from opencode_rx.cli.storing import store_options, store_sinks
+from opencode_rx.cli.turn import play
+
+
+@click.command()
+@click.argument("prompt")
+@click.option("--url", metavar="URL", help="A running server. Without it, one is launched for this turn.")
+@click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
+@click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to work in.")
+@click.option("--session", metavar="ID", help="Continue this session.")
+@click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
+@json_option
+@store_options
+def run(
+    prompt: str,
+    url: str | None,
+    binary: str | None,
+    directory: str | None,
+    as_json: bool,
+    store: str | None,
+    stream: str | None,
+    **options: Any,
+) -> None:
+    """Run one turn on PROMPT. The exit status is 0 only if it completed.
+
+    Approvals and questions are put to the terminal; without one, they are refused.
+    """
+    if url and binary:
+        raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
+
+    async def turn() -> int:
+        opening = connect(url, directory=directory) if url else launch(directory or ".", binary=binary)
+        async with store_sinks(store, stream) as more, opening as server:
+            return await play(server, prompt, output(as_json), *more, **options)
+
+    sys.exit(asyncio.run(turn()))

@@ -1,0 +1,44 @@
+"""One turn at the command line: its output, its asks, and Ctrl-C."""
+
+import asyncio
+import signal
+from typing import Any
+
+from opencode_rx import drain
+from opencode_rx.cli.asking import Asker, attended
+from opencode_rx.opencode.server import Server
+from opencode_rx.sink import Sink
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+async def play(server: Server, prompt: str, output: Sink, *more: Sink, **options: Any) -> int:
+    """Returns the exit status. A first signal aborts the turn, which then ends with its result as usual."""
+    if attended():
+        output = asker = Asker(output)
+        options |= {"on_approval": asker.approve, "on_question": asker.answer}
+    run = server.run(prompt, **options)
+    loop = asyncio.get_running_loop()
+    aborts: dict[int, asyncio.Task[None]] = {}
+
+    def release() -> None:
+        for number in _SIGNALS:
+            loop.remove_signal_handler(number)
+
+    def interrupt(number: int) -> None:
+        release()
+        aborts[number] = loop.create_task(run.abort())
+
+    for number in _SIGNALS:
+        loop.add_signal_handler(number, interrupt, number)
+    try:
+        await drain(run.events, output, *more)
+    except Exception:
+        await run.abort()  # no one would see the rest, or answer its asks
+        raise
+    finally:
+        release()
+    for caught, aborting in aborts.items():
+        await aborting
+        return 128 + caught
+    return int((await run).status != "completed")

@@ -1,0 +1,125 @@
+import signal
+from asyncio.subprocess import PIPE
+
+import pytest
+
+import opencode_rx as oc
+from opencode_rx.cli.asking import understand
+from opencode_rx.testing import Refusal, Stall, Step, tools
+from tests.programs import COMMAND, ended, execute, running_in, started
+
+
+@pytest.fixture
+def run(shared, password):
+    """The arguments of `run` on the shared server, for a script of the given steps."""
+    process, model = shared
+    return lambda *steps: ("run", model.script(*steps), "--url", process.url)
+
+
+def echo(request):
+    return f"Heard: {request.last}"
+
+
+async def test_it_launches_the_opencode_on_path_in_the_current_directory_and_stops_it(user, tmp_path):
+    model, env = user
+    prompt = model.script(Step("", tools.shell("touch made")), "Made it.")
+    done = await execute(COMMAND, "run", prompt, env=env, cwd=tmp_path)
+    assert (done.status, done.err) == (0, "")
+    assert "\nMade it.\n✓ completed · " in done.out
+    assert (tmp_path / "made").exists() and running_in(tmp_path) == []
+
+
+async def test_json_is_all_that_is_written_and_session_continues_the_conversation(run):
+    first = await execute(COMMAND, *run("One"), "--json")
+    assert (first.events[0]["type"], first.events[-1]["output"]) == ("run_started", "One")
+    again = run(lambda request: request.texts("assistant")[0])
+    second = await execute(COMMAND, *again, "--json", "--session", first.events[-1]["session_id"])
+    assert (second.status, second.events[-1]["output"]) == (0, "One")
+
+
+async def test_a_failed_turn_exits_with_1(run):
+    done = await execute(COMMAND, *run(Step(fail=Refusal(400, "Out of credit"))))
+    assert done.status == 1 and "Out of credit" in done.out
+
+
+async def test_a_wrong_password_is_one_line(run, monkeypatch):
+    monkeypatch.setenv("OPENCODE_SERVER_PASSWORD", "wrong")
+    done = await execute(COMMAND, *run("Never"))
+    assert done.status == 1 and "refused the password" in done.err and done.err.count("\n") == 1
+
+
+async def test_with_no_terminal_a_question_is_refused_whatever_is_on_standard_input(run):
+    done = await execute(COMMAND, *run(Step("", tools.question("Colour?", "Red"))), "--json", input=b"1\n")
+    [settled] = [event for event in done.events if event["type"] == "user_input_settled"]
+    assert settled["decision"] == "skipped" and done.events[-1]["type"] == "result"
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=lambda how: how.name)
+async def test_a_signal_stops_the_servers_work_and_the_result_is_still_written(run, shared, how):
+    async with started(COMMAND, *run(Step(["Half", stall := Stall()])), "--json") as process:
+        await stall.reached()
+        process.send_signal(how)
+        done = await ended(process)
+    assert (done.status, done.events[-1]["status"], done.err) == (128 + how, "aborted", "")
+
+
+async def test_a_question_is_put_to_the_terminal_after_the_text_that_leads_to_it(run, terminal):
+    form = tools.form(tools.question("Colour?", "Red", "Blue"), tools.question("Size?", "Big"))
+    async with terminal.running(*run(Step("I must ask.", form), echo)) as process:
+        for text in ("I must ask.", "Colour?", "2. Blue", "> "):
+            await terminal.expect(text)
+        terminal.type("2")
+        await terminal.expect("Size?")
+        terminal.type("Tiny")
+        for text in ("Heard:", "Blue", "Tiny", "completed"):
+            await terminal.expect(text)
+        assert await process.wait() == 0
+
+
+@pytest.mark.parametrize(("typed", "decision"), [("y", "approved"), ("", "rejected"), ("Not so", "rejected")])
+async def test_only_a_yes_typed_after_the_prompt_approves(run, terminal, typed, decision):
+    arguments = run(Step("", tools.shell("touch made")), echo)
+    terminal.type("y")
+    async with terminal.running(*arguments, "--ask", "shell", "--json", stdout=PIPE) as process:
+        for text in ("needs approval", "touch made", "> "):
+            await terminal.expect(text)
+        terminal.type(typed)
+        events = (await ended(process)).events
+    assert [event["decision"] for event in events if event["type"] == "approval_settled"] == [decision]
+    assert typed == "y" or typed in events[-1]["output"]
+
+
+async def test_ctrl_c_at_a_prompt_aborts_the_turn(run, terminal):
+    async with terminal.running(*run(Step("", tools.question("Colour?", "Red")))) as process:
+        await terminal.expect("Enter skips")
+        process.send_signal(signal.SIGINT)
+        await terminal.expect("aborted")
+        assert await process.wait() == 130
+
+
+COLOURS = (oc.Choice("r", "Red"), oc.Choice("b", "Blue"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "said", "answer"),
+    [
+        ("choice", "2", "b"),
+        ("choice", "red", "r"),
+        ("choice", "Green", "Green"),
+        ("choices", "1, blue,", ["r", "b"]),
+        ("boolean", "No", False),
+        ("integer", "3", 3),
+        ("number", "0.5", 0.5),
+    ],
+)
+def test_a_typed_answer_is_read_as_the_questions_kind(kind, said, answer):
+    assert understand(oc.Question("q", "?", kind, options=COLOURS), said) == answer
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [("choice", "3"), ("boolean", "maybe"), ("integer", "1.5"), ("number", "nan"), ("number", "10")],
+)
+def test_an_answer_that_does_not_fit_is_not_taken(kind, said):
+    with pytest.raises(ValueError, match=said):
+        understand(oc.Question("q", "?", kind, options=COLOURS, custom=False, maximum=9), said)

@@ -1,0 +1,43 @@
+import pytest
+
+import opencode_rx as oc
+from opencode_rx.testing import ScriptedModel, Step, offline, tools
+from tests.programs import running_in, until
+
+
+async def test_a_launched_server_runs_a_turn_and_its_shell_sees_none_of_our_secrets(
+    binary, major, tmp_path, monkeypatch
+):
+    env = {**offline(tmp_path), "MINE": "passed-on"}
+    for name in ("TOKEN", "TOOLS_SECRET", "STORE"):
+        monkeypatch.setenv(f"OPENCODE_RX_{name}", "our-secret")
+    async with (
+        ScriptedModel() as model,
+        oc.launch(tmp_path, binary=binary, config=model.config, env=env) as server,
+    ):
+        result = await server.run(model.script(Step("", tools.shell("env")), lambda request: request.last))
+    assert server.version.startswith(f"{major}.")
+    assert "MINE=passed-on" in result.output and f"PWD={tmp_path}" in result.output
+    assert "our-secret" not in result.output
+
+
+async def test_leaving_in_mid_turn_ends_the_server_and_the_models_command(binary, tmp_path):
+    how = {"binary": binary, "env": offline(tmp_path)}
+    async with ScriptedModel() as model, oc.launch(tmp_path, config=model.config, **how) as server:
+        server.run(model.script(Step("", tools.shell("touch began; sleep 600"))))
+        await until((tmp_path / "began").exists)
+    assert running_in(tmp_path) == []
+
+
+def test_available_looks_on_path_or_at_the_given_binary(binary, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert (oc.available(), oc.available(binary), oc.available(tmp_path)) == (False, True, False)
+    monkeypatch.setenv("PATH", str(binary.parent))
+    assert oc.available()
+
+
+async def test_a_missing_binary_says_how_to_install_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(oc.LaunchError, match=r"no `opencode` on PATH.*npm install -g"):
+        async with oc.launch():
+            pass

@@ -1,0 +1,61 @@
+"""The manual is true: its examples run, its links lead somewhere, and it covers every command."""
+
+import re
+import sys
+from textwrap import dedent
+
+import click
+import pytest
+
+from opencode_rx.cli import COMMANDS, main
+from tests.programs import CHECKOUT, execute
+
+PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]}
+BLOCK = re.compile(r"^( *)```(\w+)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+USES_OPENCODE = re.compile(r"launch\(|scripted_server\(|OPENCODE_URL")
+
+
+def blocks(language):
+    for path, text in PAGES.items():
+        for block in BLOCK.finditer(text):
+            if block[2] == language:
+                yield f"{path.name}:{text.count(chr(10), 0, block.start()) + 1}", dedent(block[3])
+
+
+EXAMPLES = [
+    pytest.param(code, major, id=f"{place}-v{major}")
+    for place, code in blocks("python")
+    for major in ((1, 2) if USES_OPENCODE.search(code) else (2,))
+]
+
+
+@pytest.mark.parametrize(("code", "major"), EXAMPLES)
+async def test_an_example_runs_as_a_script_of_its_own(code, user, shared, request, tmp_path):
+    _, env = user
+    env |= {"OPENCODE_URL": shared[0].url, "OPENCODE_SERVER_PASSWORD": shared[0].password}
+    if "REDIS_URL" in code:
+        env["REDIS_URL"] = request.getfixturevalue("redis_url")
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/recordings").symlink_to(CHECKOUT / "tests/recordings")
+    (tmp_path / "example.py").write_text(code)
+    has_tests = re.search(r"^(async def test_|def test_|class Test)", code, re.MULTILINE)
+    runner = ("-m", "pytest", "--asyncio-mode=auto") if has_tests else ()
+    done = await execute(sys.executable, *runner, "example.py", env=env, cwd=tmp_path)
+    assert done.status == 0 and "Traceback" not in done.err, done.out + done.err
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_a_link_to_a_file_leads_to_one(path):
+    links = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", BLOCK.sub("", PAGES[path]))
+    assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_has_a_section_that_names_each_of_its_options(name):
+    section = re.search(
+        rf"^## `?{name}`?$(.*?)(?=^## |\Z)", PAGES[CHECKOUT / "docs/commands.md"], re.M | re.S
+    )
+    assert section, f"docs/commands.md has no section '## {name}'"
+    options = [each.opts for each in main.get_command(None, name).params if isinstance(each, click.Option)]
+    named = set(re.findall(r"--?[\w-]+", section[1]))
+    assert [spellings for spellings in options if not named & set(spellings)] == []
