@@ -73,15 +73,19 @@ class Prices:
 
     def _estimate(self, model: str, call: UsageEvent) -> float | None:
         provider, _, id = model.partition("/")
-        rates, region = self.table.get(model) or self.table.get(id) or {}, self.region or ""
+        rates, region = self._rates(provider, id), self.region or ""
         # GovCloud costs more than the commercial list, which is all that genai-prices has for it.
         if _GOV_ID.search(model):
-            rate = _governmental(rates, region)
+            common = self._rates(provider, id.removeprefix(f"{_GOV}."))
+            rate = _governmental(rates, region) or (common.get(region) if region.startswith(_GOV) else None)
         elif region.startswith(_GOV) and re.search("bedrock|amazon|aws", provider):
             rate = rates.get(region)
         elif not (rate := rates.get(region) or rates.get("*")):
             return _listed(provider, id, call)
         return rate.cost(call.usage) if rate else None
+
+    def _rates(self, provider: str, id: str) -> Mapping[str, Rate]:
+        return self.table.get(f"{provider}/{id}") or self.table.get(id) or {}
 
 
 def _governmental(rates: Mapping[str, Rate], region: str) -> Rate | None:

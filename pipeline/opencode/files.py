@@ -1,16 +1,43 @@
-"""Images and files that go with a prompt."""
+"""Images and files that go with a prompt. We read them, so the server may be on another machine."""
 
+import base64
+import codecs
 import os
+import re
 from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote
 
 from attrs import field, frozen
 
 from opencode_rx.errors import OptionError
 
+MAX_BYTES = 20 << 20
+_URL = re.compile(r"(https?://|file://|data:)", re.IGNORECASE)
+_SIGNATURES = {
+    rb"\x89PNG\r\n": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8[79]a": "image/gif",
+    rb"RIFF....WEBP": "image/webp",
+    rb"%PDF-": "application/pdf",
+}
+
+
+@frozen
+class Attachment:
+    name: str
+    mime: str
+    url: str = field(repr=False)  # a data URL
+
+    @property
+    def kind(self) -> str:
+        """`text`, `image` or `pdf`."""
+        return self.mime.removeprefix("application/").partition("/")[0]
+
 
 @frozen
 class File:
-    """`source` is the content itself as bytes, a path on this machine, or an http, https or data URL."""
+    """`source` is the content itself as bytes, a path on this machine, or a URL."""
 
     source: bytes | str | os.PathLike[str] = field(repr=False)
     name: str | None = None
@@ -19,12 +46,59 @@ class File:
         if not isinstance(self.source, bytes | str | os.PathLike):
             raise OptionError(f"A file is a path, a URL or bytes, not {type(self.source).__name__}.")
 
+    @property
+    def label(self) -> str:
+        """A name that is safe to show: a URL's query may hold a signature."""
+        source = self.source
+        if isinstance(source, str) and _URL.match(source):
+            source = "" if source[:5].lower() == "data:" else unquote(re.split("[?#]", source)[0])
+            source = "/".join(source.split("/")[3:])
+        return self.name or ("" if isinstance(source, bytes) else Path(source).name) or "attachment"
+
+    def load(self) -> Attachment:
+        """Blocks while it reads or downloads."""
+        data = self.source if isinstance(self.source, bytes) else self._fetch(self.source)
+        if len(data) > MAX_BYTES:
+            raise OptionError(f"The file {self.label} is larger than {MAX_BYTES >> 20} MiB.")
+        mime = next((mime for start, mime in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+        if mime is None:
+            mime, data = "text/plain", self._text(data).encode()
+        return Attachment(self.label, mime, f"data:{mime};base64,{base64.b64encode(data).decode()}")
+
+    def _fetch(self, source: str | os.PathLike[str]) -> bytes:
+        from http.client import HTTPException, InvalidURL
+        from urllib.request import urlopen
+
+        is_url = isinstance(source, str) and _URL.match(source)
+        if not is_url and not os.path.isfile(source := os.path.expanduser(source)):
+            raise OptionError(f"There is no file at {str(source)[:300]}.")
+        try:
+            with urlopen(str(source), timeout=30) if is_url else open(source, "rb") as stream:
+                data: bytes = stream.read(MAX_BYTES + 1)
+                if len(data) <= MAX_BYTES:
+                    stream.read()  # only this raises if a download was cut short
+                return data
+        except (OSError, ValueError, HTTPException) as error:
+            cause = "its URL is not valid" if isinstance(error, ValueError | InvalidURL) else error
+            raise OptionError(f"Cannot read the file {self.label}: {cause}.") from None
+
+    def _text(self, data: bytes) -> str:
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            if "\0" not in (text := data.decode("utf-16" if wide else "utf-8-sig")):
+                return text
+        except UnicodeDecodeError:
+            pass
+        # 2.x would drop it in silence, and 1.x would fail this turn and every later one.
+        raise OptionError(
+            f"The file {self.label} is not Unicode text, a PDF, or a PNG, JPEG, GIF or WebP image."
+        )
+
 
 Files = Iterable[File | bytes | str | os.PathLike[str]]
 
 
 def files(given: Files) -> tuple[File, ...]:
-    alone = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-    if alone:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise OptionError("files must be a list of paths, URLs or bytes.")
     return tuple(each if isinstance(each, File) else File(each) for each in given)

@@ -54,3 +54,14 @@ def servers(given: Mapping[str, Mcp]) -> dict[str, Mcp]:
 def _check_texts(what: str, given: object) -> None:
     if not isinstance(given, Mapping) or not all(isinstance(x, str) for pair in given.items() for x in pair):
         raise OptionError(f"An MCP server's {what} must map strings to strings.")
+
+
+def config(server: Mcp) -> dict[str, object]:
+    """As both versions take it. With OAuth on, a refused header would wait for a browser."""
+    if isinstance(server, LocalMcp):
+        return {"type": "local", "command": list(server.command), "environment": dict(server.env)}
+    return {"type": "remote", "url": server.url, "headers": dict(server.headers), "oauth": False}
+
+
+def fault(status: Mapping[str, str]) -> str | None:
+    return None if status["status"] == "connected" else status.get("error") or status["status"]

@@ -15,6 +15,7 @@ from opencode_rx.opencode.mcp import Mcp
 from opencode_rx.opencode.permissions import Permissions, Rule, rules, tool_name
 
 Price = Callable[[UsageEvent], UsageEvent]
+_AT_LAUNCH = ("api_key", "base_url", "temperature", "top_p", "skills")
 
 
 class RunOptions(TypedDict, total=False):
@@ -97,18 +98,25 @@ class Options:
     max_steps: int | None = _count()
     max_tokens: int | None = _count()
     max_cost_usd: float | None = _amount()
-    price: Price | None = checked("a function", callable)
+    price: Price | None = checked("a function", callable)  # noqa: RUF009
 
     def __attrs_post_init__(self) -> None:
         if self.provider and not self.model:
             raise OptionError("provider needs a model.")
+        if self.read_only and (clash := {"shell", "write", "*"}.intersection(self.tools or ())):
+            raise OptionError(f"A read-only run cannot have {' or '.join(sorted(clash))} among its tools.")
 
     @classmethod
     def of(cls, **given: Unpack[RunOptions]) -> Self:
-        """Like the constructor, but None means the default, and an unknown name is an `OptionError`."""
-        known = fields_dict(cls)
-        for name in given.keys() - known:
-            hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, 1))
-            raise OptionError(f"A run has no option {name}.{hint}")
-        values: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        return cls(**values)
+        if fixed := sorted(given.keys() & _AT_LAUNCH):
+            raise OptionError(f"OpenCode cannot change {fixed[0]} for one run. Give it to `launch`.")
+        return cls(**known(given, cls))
+
+
+def known(given: Mapping[str, object], options: type) -> dict[str, Any]:
+    """The keyword arguments for `options`: None means the default, and an unknown name is refused."""
+    names = fields_dict(options)
+    for name in given.keys() - names:
+        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, names, 1))
+        raise OptionError(f"There is no option {name}.{hint}")
+    return {name: value for name, value in given.items() if value is not None}

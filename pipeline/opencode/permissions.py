@@ -14,7 +14,7 @@ GROUPS = ("shell", "read", "write", "web", "delegation")
 NAMES = (*GROUPS, "skill", "question", "todo", "external_directory", "*")
 CUSTOM = "tool:"  # goes before the name of a plugin's tool, which we cannot tell from a slip of the pen
 _NATIVE = {
-    **dict.fromkeys(("bash",), "shell"),
+    "bash": "shell",
     **dict.fromkeys(("grep", "glob", "list"), "read"),
     **dict.fromkeys(("edit", "patch", "apply_patch"), "write"),
     **dict.fromkeys(("webfetch", "websearch"), "web"),
@@ -23,11 +23,16 @@ _NATIVE = {
 }
 
 
+def is_mcp(name: str) -> bool:
+    return "_" in name and name not in NAMES and name not in _NATIVE and not name.startswith(CUSTOM)
+
+
 def tool_name(name: object) -> str:
     """`name`, if it is in the vocabulary: one of `NAMES`, `<MCP server>_<tool>`, or `tool:<name>`."""
-    if isinstance(name, str) and name not in _NATIVE:
-        if name in NAMES or "_" in name or (name.startswith(CUSTOM) and name != CUSTOM):
-            return name
+    if isinstance(name, str) and (
+        name in NAMES or is_mcp(name) or name.removeprefix(CUSTOM) not in ("", name)
+    ):
+        return name
     near = [_NATIVE[str(name)]] if str(name) in _NATIVE else get_close_matches(str(name), NAMES, 1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise OptionError(

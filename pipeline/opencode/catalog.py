@@ -1,0 +1,36 @@
+"""What a server has to offer in one directory."""
+
+from abc import ABC, abstractmethod
+
+from opencode_rx.opencode.http import Http
+from opencode_rx.opencode.mcp import Mcp
+from opencode_rx.opencode.models import Model
+from opencode_rx.opencode.policy import Agent
+from opencode_rx.opencode.skills import ListedSkill
+
+
+class Catalog(ABC):
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    @abstractmethod
+    async def agents(self) -> list[Agent]:
+        """The default comes first."""
+
+    @abstractmethod
+    async def models(self) -> list[Model]:
+        """Those of the providers that the server can call."""
+
+    @abstractmethod
+    async def default_model(self) -> str | None: ...
+
+    @abstractmethod
+    async def skills(self) -> list[ListedSkill]: ...
+
+    @abstractmethod
+    async def mcp(self) -> dict[str, str | None]:
+        """For each MCP server, what is wrong with it, or None if it is connected."""
+
+    @abstractmethod
+    async def add_mcp(self, name: str, server: Mcp) -> None:
+        """Adds or replaces a server. If it connects, the next prompt has its tools."""
