@@ -3,17 +3,20 @@ PYTHON ?= python3
 PLATFORM ?= $(shell node -p "process.platform + '-' + process.arch")
 OPENCODE_1 := 1.19.5
 OPENCODE_2 := 2.2.5
+AI := 7.1.21
+AG_UI := 1.0.5
 
 BIN := .venv/bin
 VENV := .venv/installed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
+CLIENTS := .tools/clients/fetched-$(AI)-$(AG_UI)
 
-.PHONY: demo test setup lint typecheck
+.PHONY: demo test setup redis lint typecheck
 
 demo: setup
 	@$(BIN)/opencode-rx demo --binary .tools/opencode/node_modules/@opencode/cli-*/bin/opencode
 
-test: setup
+test: setup redis $(CLIENTS)
 	$(BIN)/pytest $(PYTEST)
 
 setup: $(VENV) $(SERVERS)
@@ -27,6 +30,22 @@ $(VENV): setup.cfg
 $(SERVERS):
 	npm install --no-save --no-audit --no-fund --ignore-scripts --prefix $(@D) \
 	  opencode-$(PLATFORM)@$(OPENCODE_1) @opencode/cli-$(PLATFORM)@$(OPENCODE_2)
+	@touch $@
+
+export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+
+redis:
+	@if command -v redis-server >/dev/null; then :; \
+	elif [ -n "$(CONDA)" ]; then $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools/redis --override-channels --channel conda-forge redis-server; \
+	elif command -v brew >/dev/null; then brew install redis; \
+	elif command -v apt-get >/dev/null && [ -w /usr/bin ]; then apt-get update -qq && apt-get install -qq --no-install-recommends redis-server; \
+	else echo "The tests need redis-server, 7 or later: sudo apt-get install redis-server (or: sudo dnf install redis)" >&2; exit 1; fi
+
+# The front ends' own clients, which the tests of the AI SDK and AG-UI routes run.
+$(CLIENTS):
+	npm install --no-save --no-audit --no-fund --ignore-scripts --loglevel=error --prefix $(@D) \
+	  ai@$(AI) @ag-ui/client@$(AG_UI)
 	@touch $@
 
 lint:

@@ -1,0 +1,210 @@
+"""A run as the Vercel AI SDK's UI message stream, which `useChat` reads. A run is one assistant message."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from attrs import asdict
+from reactivex import Observable
+
+from opencode_rx import events as ev
+from opencode_rx.usage import Usage
+from opencode_rx.values import Block, TextBlock, ThinkingBlock
+from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, known
+
+QUESTION_TOOL = "user_input_request"
+
+
+def to_ai_sdk(
+    message_id: str | None = None, *, pause: Pause | None = None, after: str | None = None
+) -> Callable[[Observable[ev.Event]], Observable[Chunk]]:
+    """The events of one run as UI message chunks.
+
+    The stream ends at an ask for which `pause` is true. To go on, give the run from its start again,
+    with that ask's request id as `after`.
+    """
+    return encode(lambda: _AiSdk(message_id), pause, after)
+
+
+class _AiSdk(Encoder):
+    def __init__(self, message_id: str | None) -> None:
+        super().__init__()
+        self._message_id = message_id
+        self._text: tuple[str, str] | None = None  # the open part: "text" or "reasoning", and its id
+        self._in_step = False
+        self._running: dict[str, dict[str, Any] | None] = {}  # the input of each unfinished tool part
+        self._busy: set[str] = set()  # the parts of this step that keep `useChat` from sending a decision
+        self._card = ""  # the tool part that shows the presented ask
+        self._subagents: dict[str, Chunk] = {}
+        self._usage: Usage | None = None
+
+    def start(self) -> Iterable[Chunk]:
+        yield known(type="start", messageId=self._message_id, messageMetadata={"status": "running"})
+
+    def delta(self, event: ev.Delta) -> Iterable[Chunk]:
+        if event.scope.subagent_task_id:
+            return ()
+        kind = "text" if type(event) is ev.TextDelta else "reasoning"
+        chunk = {"type": f"{kind}-delta", "id": event.part_id, "delta": event.text}
+        if self._text == (kind, event.part_id):
+            return (chunk,)
+        chunks = [*self._end_text(), {"type": f"{kind}-start", "id": event.part_id}, chunk]
+        self._text = kind, event.part_id
+        return chunks
+
+    def event(self, event: ev.Event) -> Iterator[Chunk]:
+        match event:
+            case ev.StepStarted() if not self.writing:  # a call's input must arrive in the step that began it
+                yield from self._next_step()
+            case ev.AssistantMessage():
+                yield from self._message(event)
+            case ev.ToolInputStarted():
+                yield self._call(event.tool_use_id, event.tool_name, None, event)
+            case ev.ToolUse():
+                yield self._call(event.tool_use_id, event.tool_name, event.input, event)
+            case ev.ToolResult() if event.tool_use_id in self._running:
+                yield self._outcome(event.tool_use_id, event.output, failed=event.is_error)
+            case ev.ApprovalSettled() | ev.UserInputSettled():
+                if self.presented and self.presented.request_id == event.request_id:
+                    yield from self._settled(event)
+            case ev.SubagentStarted() | ev.SubagentCompleted():
+                yield self._subagent(event)
+            case ev.TodoListUpdated():
+                yield _data("todos", event.subagent_task_id or "todos", details(event))
+            case ev.Ui():
+                yield _data("ui", event.id, details(event))
+            case ev.UsageEvent():
+                self._usage = self._usage + event.usage if self._usage else event.usage
+                yield _metadata(usage=self._usage)
+            case ev.Title() if not event.subagent_task_id:
+                yield _metadata(title=event.title)
+            case ev.Retry() | ev.Compaction() | ev.SkillInvoked() | ev.WarningEvent() | ev.ErrorEvent():
+                yield _data(event.type, None, details(event))
+
+    def present(self, ask: ev.Ask) -> Iterator[Chunk]:
+        yield from self._end_text()
+        call = ask.tool_use_id or ""
+        if isinstance(ask, ev.UserInputRequest):
+            self._card = ask.request_id
+            form = {"questions": details(ask)["questions"]}
+            yield {**self._call(self._card, QUESTION_TOOL, form, ask), "providerExecuted": False}
+            return
+        # `useChat` sends a decision only when no other call of the last step is running. If one is, the
+        # ask gets a step and a part of its own.
+        self._card = call if self._busy == {call} else ask.request_id
+        if self._card != call:
+            yield from self._next_step()
+            yield self._call(self._card, ask.action, self._running.get(call) or ask.arguments, ask)
+        self._busy.clear()
+        yield {
+            "type": "tool-approval-request",
+            "approvalId": ask.request_id,
+            "toolCallId": self._card,
+            "approvalDescriptor": details(ask),
+        }
+
+    def suspend(self, ask: ev.Ask) -> Iterator[Chunk]:
+        waiting = {"status": "waiting", "requestId": ask.request_id}
+        yield {"type": "finish", "finishReason": "tool-calls", "messageMetadata": waiting}
+
+    def finish(self, result: ev.Result) -> Iterator[Chunk]:
+        yield from self._end_step()
+        for call in list(self._running):
+            yield self._outcome(call, "The turn ended before this call did.", failed=True)
+        yield _metadata(result.usage if result.usage.tokens else self._usage, status=result.status)
+        if result.status == "failed":
+            yield {"type": "error", "errorText": result.error.message if result.error else "The turn failed."}
+        elif result.status == "aborted":
+            yield {"type": "abort"}
+        else:
+            yield {"type": "finish", "finishReason": "stop" if result.status == "completed" else "other"}
+
+    def _end_text(self) -> Iterator[Chunk]:
+        if self._text:
+            (kind, part), self._text = self._text, None
+            yield {"type": f"{kind}-end", "id": part}
+
+    def _end_step(self) -> Iterator[Chunk]:
+        yield from self._end_text()
+        if self._in_step:
+            yield {"type": "finish-step"}
+
+    def _next_step(self) -> Iterator[Chunk]:
+        yield from self._end_step()
+        self._in_step = True
+        self._busy.clear()
+        yield {"type": "start-step"}
+
+    def _message(self, message: ev.AssistantMessage) -> Iterator[Chunk]:
+        task = message.subagent_task_id
+        if not task:
+            yield from self._end_text()
+        elif task in self._running and (parts := _parts(message.blocks)):
+            # Each preliminary output replaces the last, so all the messages so far would be quadratic.
+            output = {"id": message.message_id, "role": "assistant", "parts": parts}
+            yield _tool("tool-output-available", task, output=output, preliminary=True)
+
+    def _call(self, call: str, name: str, input: dict[str, Any] | None, event: ev.Event) -> Chunk:
+        self._running[call] = input
+        self._busy.add(call)
+        task = event.subagent_task_id
+        return _tool(
+            "tool-input-start" if input is None else "tool-input-available",
+            call,
+            toolName=name,
+            input=input,
+            toolMetadata={"subagentTaskId": task} if task else None,
+        )
+
+    def _outcome(self, call: str, output: Any, *, failed: bool = False) -> Chunk:
+        self._forget(call)
+        if failed:
+            return _tool("tool-output-error", call, errorText=output)
+        return _tool("tool-output-available", call, output=output)
+
+    def _forget(self, call: str) -> None:
+        del self._running[call]
+        self._busy.discard(call)
+
+    def _settled(self, event: ev.Settled) -> Iterator[Chunk]:
+        card = self._card
+        if card not in self._running:
+            return
+        if isinstance(event, ev.UserInputSettled):
+            answered = event.decision == "answered"
+            yield self._outcome(card, event.answers if answered else event.decision, failed=not answered)
+            return
+        approved = event.decision == "approved"
+        reason = event.reason or (None if event.decision in ("approved", "rejected") else event.decision)
+        yield known(
+            type="tool-approval-response", approvalId=event.request_id, approved=approved, reason=reason
+        )
+        if not approved:
+            self._forget(card)
+            yield {"type": "tool-output-denied", "toolCallId": card}
+        elif card == event.request_id:
+            yield self._outcome(card, "approved")
+
+    def _subagent(self, event: ev.SubagentStarted | ev.SubagentCompleted) -> Chunk:
+        data = {"status": "running", **self._subagents.get(event.task_id, {}), **details(event)}
+        self._subagents[event.task_id] = data
+        return _data("subagent", event.task_id, data)
+
+
+def _tool(kind: str, call: str, **fields: Any) -> Chunk:
+    return known(type=kind, toolCallId=call, dynamic=True, providerExecuted=True, **fields)
+
+
+def _data(name: str, id: str | None, data: Chunk) -> Chunk:
+    return known(type=f"data-{name}", id=id, data=data)
+
+
+def _metadata(usage: Usage | None = None, **fields: str) -> Chunk:
+    return {"type": "message-metadata", "messageMetadata": known(usage=usage and asdict(usage), **fields)}
+
+
+def _parts(blocks: Iterable[Block]) -> list[Chunk]:
+    return [
+        {"type": "text" if isinstance(block, TextBlock) else "reasoning", "text": block.text, "state": "done"}
+        for block in blocks
+        if isinstance(block, TextBlock | ThinkingBlock)
+    ]

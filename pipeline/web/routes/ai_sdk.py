@@ -1,0 +1,120 @@
+"""The requests of the AI SDK's `DefaultChatTransport`. A chat is a thread, and an assistant message a run."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+from aiohttp import web
+from msgspec import Raw, Struct
+
+from opencode_rx.engine import Invalid, NotFound, Run, TooLate
+from opencode_rx.web import sse
+from opencode_rx.web.ai_sdk import to_ai_sdk
+from opencode_rx.web.call import Call, parse
+from opencode_rx.web.routes import protocol
+
+
+class _Approval(Struct):
+    id: str
+    approved: bool | None = None
+    reason: str | None = None
+
+
+class _Part(Struct, rename="camel"):
+    type: str
+    text: str = ""
+    url: str = ""
+    filename: str | None = None
+    tool_call_id: str = ""
+    state: str = ""
+    output: Any = None
+    approval: _Approval | None = None
+
+
+class _Message(Struct):
+    role: Literal["user", "assistant"]
+    parts: list[_Part]
+    id: str | None = None
+    metadata: Any = None
+
+
+class _Chat(Struct):
+    id: str
+    messages: list[Raw]  # the thread has the earlier ones
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+
+
+async def chat(call: Call) -> web.StreamResponse:
+    body = await call.body(_Chat)
+    if not body.messages:
+        raise Invalid("`messages` is empty.")
+    last = parse(body.messages[-1], _Message)
+    if last.role == "assistant":
+        run = await call.engine.run(call.actor, last.id or "")
+        return await _stream(call, run, await _decide(call, run, last))
+    text = "\n".join(part.text for part in last.parts if part.type == "text")
+    if body.trigger == "regenerate-message" and await _is_last(call, body.id, text):
+        return await _stream(call, await call.engine.regenerate(call.actor, body.id))
+    files = [
+        protocol.attachment(part.filename, _base64(part.url)) for part in last.parts if part.type == "file"
+    ]
+    return await _stream(call, await protocol.send(call, body.id, last.id, text, files))
+
+
+async def reconnect(call: Call) -> web.StreamResponse:
+    """`useChat` asks this of every chat that it mounts with `resume`, new ones too."""
+    with suppress(NotFound):
+        if active := (await call.engine.thread(call.actor, call["thread"])).active_run_id:
+            return await _stream(call, await call.engine.run(call.actor, active))
+    return web.Response(status=204)
+
+
+async def _is_last(call: Call, thread: str, text: str) -> bool:
+    """False for a message that never arrived, since `regenerate()` is also how `useChat` retries."""
+    try:
+        sent = [
+            run.message for run in await call.engine.history(call.actor, thread) if run.message is not None
+        ]
+    except NotFound:
+        return False
+    if text in sent and text != sent[-1]:
+        raise Invalid("Only the last answer of a chat can be regenerated.")
+    return text in sent
+
+
+async def _decide(call: Call, run: Run, message: _Message) -> str:
+    """Settles the ask at which the last response ended, and returns its id."""
+    request, part = _decision(message)
+    engine, ask = call.engine, (call.actor, run.id, request)
+    with suppress(TooLate):  # the stream goes on to say what was decided first
+        if part.approval and part.approval.approved:
+            await engine.approve(*ask)
+        elif part.approval:
+            await engine.reject(*ask, reason=part.approval.reason)
+        elif part.state == "output-available":
+            await engine.answer(*ask, part.output)
+        else:
+            await engine.skip(*ask)
+    return request
+
+
+def _decision(message: _Message) -> tuple[str, _Part]:
+    request = message.metadata.get("requestId") if isinstance(message.metadata, dict) else None
+    for part in message.parts:
+        if part.approval:
+            if part.approval.id == request and part.approval.approved is not None:
+                return part.approval.id, part
+        elif part.tool_call_id == request and part.state in ("output-available", "output-error"):
+            return part.tool_call_id, part
+    raise Invalid("The last message is the assistant's, and holds no decision on the ask that it ended at.")
+
+
+def _base64(url: str) -> str:
+    return url.partition(";base64,")[2] if url.startswith("data:") and ";base64," in url else url
+
+
+async def _stream(call: Call, run: Run, after: str | None = None) -> web.StreamResponse:
+    body = protocol.encoded(call, run, partial(to_ai_sdk, run.id, after=after), end=b"data: [DONE]\n\n")
+    return await sse.stream(
+        call.request, body, {**sse.run_headers(run), "x-vercel-ai-ui-message-stream": "v1"}
+    )

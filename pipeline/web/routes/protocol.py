@@ -1,0 +1,63 @@
+"""What the AI SDK and AG-UI routes share. Their clients choose the ids, and resend the whole conversation."""
+
+from base64 import b64decode
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from hashlib import sha256
+
+import msgspec
+from reactivex import Observable, Subject
+
+from opencode_rx.deltas import merged
+from opencode_rx.engine import Attachment, Invalid, Run
+from opencode_rx.events import ApprovalRequested, Ask, Event
+from opencode_rx.web.call import Call
+from opencode_rx.web.encoder import Chunk, to_sse
+
+Operator = Callable[[Observable[Event]], Observable[Chunk]]
+
+
+async def send(call: Call, thread: str, key: str | None, text: str, files: Iterable[Attachment]) -> Run:
+    """Sends once for each `key`. These clients show one turn at a time, so a new message ends the last."""
+    run_id = key and "run_" + sha256(msgspec.json.encode([call.actor.id, thread, key])).hexdigest()[:32]
+    return await call.engine.send(
+        call.actor, text, thread_id=thread, create=True, run_id=run_id or None, mode="interrupt", files=files
+    )
+
+
+def attachment(name: str | None, base64: str) -> Attachment:
+    try:
+        return Attachment(name or "attachment", b64decode(base64, validate=True))
+    except ValueError as error:
+        raise Invalid("A file must be sent as base64 data. This service fetches no URL.") from error
+
+
+async def encoded(
+    call: Call, run: Run, encoder: Callable[..., Operator], end: bytes = b""
+) -> AsyncGenerator[bytes, None]:
+    """The run's log through an encoder, up to its end or to an ask that waits for this actor."""
+    waiting: set[str] = set()
+    frames: list[bytes] = []
+    source: Subject[Event] = Subject()
+    source.pipe(encoder(pause=lambda ask: ask.request_id in waiting), to_sse()).subscribe(frames.append)
+    async with aclosing(await call.engine.follow(call.actor, run.id)) as pages:
+        async for page in pages:
+            events = merged(entry.event for entry in page)
+            if waiting or any(isinstance(event, Ask) for event in events):
+                waiting = await _waiting(call, run)
+            for event in events:
+                source.on_next(event)
+            if frames:
+                yield b"".join(frames)
+                frames.clear()
+            if not source.observers:  # the encoder has ended the response
+                break
+    source.on_completed()
+    yield b"".join([*frames, end])
+
+
+async def _waiting(call: Call, run: Run) -> set[str]:
+    """An approval for a role that the actor lacks is shown, and the response stays open meanwhile."""
+    asks = [ask.request for ask in await call.engine.asks(call.actor, run.id)]
+    mine = (None, *call.actor.roles)
+    return {ask.request_id for ask in asks if not isinstance(ask, ApprovalRequested) or ask.approver in mine}

@@ -1,0 +1,97 @@
+// What one agent did, in order: text, reasoning and tool calls. A subagent's is nested in its parent's.
+
+import { fill, h, icon } from "./dom.js";
+import { fields, gist, spend, withCode } from "./format.js";
+
+export class Activity {
+  element = h("div.activity");
+  #parts = new Map();
+  #calls = new Map();
+
+  add(element) {
+    this.element.append(element);
+    return element;
+  }
+
+  write({ type, part_id, text }) {
+    const key = `${type} ${part_id}`;
+    if (!this.#parts.has(key)) {
+      const body = h("div.text", { dir: "auto" }, new Text());
+      this.#parts.set(key, body);
+      this.add(type === "thinking" ? folded("reasoning", "Reasoning", body) : body);
+    }
+    this.#parts.get(key).lastChild.appendData(text);
+  }
+
+  /** Marks up the text that has finished. */
+  settle() {
+    for (const body of this.#parts.values()) fill(body, withCode(body.textContent));
+    this.#parts.clear();
+  }
+
+  call(id, name = "tool") {
+    if (!this.#calls.has(id)) this.#calls.set(id, new Call(name, this));
+    return this.#calls.get(id);
+  }
+
+  find(id) {
+    return this.#calls.get(id);
+  }
+
+  /** The turn is over: nothing may look as if it still ran. */
+  stop() {
+    this.settle();
+    for (const call of this.#calls.values()) if (call.state === "running") call.state = "stopped";
+  }
+}
+
+class Call {
+  input = {};
+  #body = h("div.body");
+  #element;
+
+  constructor(name, activity) {
+    this.#element = activity.add(h("div.call", {}, folded("tool", name, this.#body)));
+    this.state = "running";
+  }
+
+  get state() {
+    return this.#part("icon").dataset.state;
+  }
+
+  set state(state) {
+    this.#part("icon").replaceWith(icon(state));
+  }
+
+  begin(input) {
+    this.input = input;
+    this.#part("gist").textContent = gist(input);
+    fill(this.#body, [fields(input)]);
+  }
+
+  end({ output, is_error, exit_code }) {
+    this.state = is_error || exit_code ? "failed" : "done";
+    if (exit_code) this.#part("aside").textContent = `exit ${exit_code}`;
+    if (output) this.#body.append(h("pre.output", {}, output));
+  }
+
+  /** Makes this call the root of a subagent's tree. */
+  delegate(child, agent) {
+    this.#part("name").textContent = agent ? `${agent} subagent` : "subagent";
+    this.#element.classList.add("subagent");
+    this.#element.append(child.element);
+  }
+
+  delegated({ status, usage }) {
+    this.#part("aside").textContent = status === "completed" ? spend([usage]) : status;
+  }
+
+  #part(name) {
+    return this.#element.firstChild.firstChild.querySelector(`.${name}`);
+  }
+}
+
+export function folded(kind, name, body) {
+  const summary = h("summary", {}, h("span.icon"), h("span.name", {}, name), h("span.gist"), h("span.aside"));
+  return h(`details.${kind}`, {}, summary, body);
+}

@@ -1,0 +1,51 @@
+// Values as a person reads them.
+
+import { h } from "./dom.js";
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+
+/** The sum of some usages. An unknown figure is left out, and "≥" says that one was. */
+export function spend(usages) {
+  const sum = (field) => usages.reduce((total, usage) => total + (usage[field] ?? 0), 0);
+  const tokens = sum("input_tokens") + sum("output_tokens");
+  const cost = sum("cost_usd");
+  if (!tokens) return "";
+  const bound = usages.every((usage) => usage.complete) ? "" : "≥ ";
+  const dollars = cost ? ` · ${bound}$${cost.toFixed(cost < 1 ? 4 : 2)}` : "";
+  return `${compact.format(tokens)} tokens${dollars}`;
+}
+
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** Spells out the characters that could hide or reorder part of a command. */
+export const unmasked = (text) =>
+  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
+
+/** A tool's arguments. */
+export function fields(values) {
+  const rows = Object.entries(values).flatMap(([name, value]) => [
+    h("dt", {}, name),
+    h("dd", {}, h("pre", {}, unmasked(asText(value)))),
+  ]);
+  return rows.length > 0 && h("dl.fields", {}, rows);
+}
+
+/** The argument that says most about a call. */
+export function gist(input) {
+  const telling = ["command", "description", "filePath", "pattern", "path", "url", "query", "name"];
+  const value = telling.map((name) => input[name]).find((value) => typeof value === "string");
+  return unmasked(value?.slice(0, 300) ?? "");
+}
+
+/** Sets code in its own type. Every character stays, so what is copied is what the model wrote. */
+export function withCode(text) {
+  return text.split(/(^```.*\n[^]*?^```$\n?|`[^`\n]+`)/m).map((piece, index) => {
+    if (index % 2 === 0) return piece;
+    const fenced = piece.startsWith("```");
+    const start = fenced ? piece.indexOf("\n") + 1 : 1;
+    const end = piece.lastIndexOf(fenced ? "```" : "`");
+    const mark = (marks) => h("span.mark", {}, marks);
+    const parts = [mark(piece.slice(0, start)), piece.slice(start, end), mark(piece.slice(end))];
+    return h(fenced ? "pre" : "code", {}, parts);
+  });
+}
