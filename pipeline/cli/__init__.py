@@ -16,6 +16,7 @@ COMMANDS = {
     "run": "Run one turn.",
     "watch": "Follow running servers.",
     "replay": "Play a recorded stream.",
+    "serve": "Serve the engine over HTTP, with a page to use it from.",
 }
 
 

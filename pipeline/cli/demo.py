@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from opencode_rx import UserInputRequest, sinks
+from opencode_rx import UserInputRequest, sinks, stores
 from opencode_rx.cli.turn import play
 from opencode_rx.shutdown import before_sigterm
 from opencode_rx.testing import ScriptedModel, Step, Tokens, scripted_server, tools
@@ -20,16 +20,46 @@ _PLAN = ("Find the cause", "Agree on a fix", "Fix it and check again")
 
 @click.command()
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
-def demo(binary: str | None) -> None:
+@click.option("--web", is_flag=True, help="Show it on a page, where you approve each change.")
+@click.option(
+    "--port", default=8787, type=click.IntRange(0, 65535), help="The port of --web. [default: 8787]"
+)
+def demo(binary: str | None, web: bool, port: int) -> None:
     """Watch a real OpenCode fix a bug in a scratch folder. The model is scripted: no key, and no charge."""
-    sys.exit(asyncio.run(_show(binary)))
+    sys.exit(asyncio.run(_serve(binary, port) if web else _show(binary)))
+
+
+async def _serve(binary: str | None, port: int) -> int:
+    from opencode_rx.cli.serve import OWNER, listen
+    from opencode_rx.engine import Engine, Host, Turn
+
+    class Again(Host):
+        """Whatever the message says, the bug is back and the script starts over."""
+
+        async def prompt(self, turn: Turn) -> tuple[str, tuple[()]]:
+            _lay_out(opencode.directory)
+            return f"{turn.message} {_script(opencode.model, opencode.directory, delay=0.05)}", ()
+
+    with before_sigterm():
+        async with (
+            scripted_server(binary) as opencode,
+            stores.open("memory://") as store,
+            Engine(store, Again(opencode.server)) as engine,
+        ):
+            run = await engine.send(OWNER, _PROMPT)
+            await listen(engine, "127.0.0.1", port, None, thread=run.thread_id)
+    return 0
+
+
+def _lay_out(project: Path) -> None:
+    for name, content in _FILES.items():
+        (project / name).write_text(content)
 
 
 async def _show(binary: str | None) -> int:
     with before_sigterm():  # so that the scratch folder goes
         async with scripted_server(binary) as opencode:
-            for name, content in _FILES.items():
-                (opencode.directory / name).write_text(content)
+            _lay_out(opencode.directory)
             marker = _script(opencode.model, opencode.directory, delay=0.05 if sys.stdout.isatty() else 0)
             click.echo("A real OpenCode in a scratch folder. The model is scripted, and nothing is charged.")
             click.secho(f"> {_PROMPT}", bold=True)
@@ -51,6 +81,7 @@ def _script(model: ScriptedModel, project: Path, delay: float) -> str:
         step("The check expects 12 for three items at 4 each, and gets 7."),
     )
     fix = step("", _progress(2), tools.edit(project / "total.sh", "$1 + $2", "$1 * $2"))
+    again = step("Now the check again.", tools.shell("sh check.sh"))
     leave = step("I changed nothing. To fix it yourself, replace + with * in total.sh.")
     return model.script(
         step(
@@ -67,7 +98,7 @@ def _script(model: ScriptedModel, project: Path, delay: float) -> str:
             tools.question("What shall I do about it?", "Fix it", "Only explain"),
         ),
         lambda request: fix if "Fix it" in request.last else leave,
-        step("Now the check again.", tools.shell("sh check.sh")),
+        lambda _: again if "*" in (project / "total.sh").read_text() else leave,
         step("", _progress(3)),
         step("Fixed: total.sh now multiplies the price by the quantity, and the check passes."),
     )

@@ -1,0 +1,94 @@
+import asyncio
+import os
+import secrets
+from contextlib import AsyncExitStack
+from hashlib import sha256
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+import click
+from aiohttp import web
+from yarl import URL
+
+from opencode_rx import connect, launch, stores
+from opencode_rx.cli.storing import STORE_URLS
+from opencode_rx.engine import Actor, Engine, Host
+from opencode_rx.shutdown import before_sigterm
+from opencode_rx.terminal import one_line
+from opencode_rx.web import application, bearer
+
+OWNER = Actor("owner")
+_TOKEN = "OPENCODE_RX_TOKEN"
+
+
+@click.command()
+@click.option("--url", metavar="URL", help="A running OpenCode server. Without it, one is launched.")
+@click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
+@click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to work in.")
+@click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
+@click.option("--store", metavar="URL", help=f"{STORE_URLS}. [default: a SQLite file for this project]")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", default=8787, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one."
+)
+@click.option("--token", envvar=_TOKEN, show_envvar=True, help="Without it, one is made and printed.")
+def serve(
+    url: str | None,
+    binary: str | None,
+    directory: str | None,
+    model: str | None,
+    store: str | None,
+    host: str,
+    port: int,
+    token: str | None,
+) -> None:
+    """Serve the engine over HTTP, with a page to use it from, until Ctrl-C."""
+    if url and binary:
+        raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
+    if not host:
+        raise click.UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
+
+    async def run() -> None:
+        # A command of the model's that could read the token could approve the next one.
+        own = launch(directory or ".", binary=binary, env={_TOKEN: None})
+        with before_sigterm():
+            async with AsyncExitStack() as stack:
+                server = await stack.enter_async_context(connect(url, directory=directory) if url else own)
+                kept = await stack.enter_async_context(
+                    stores.open(store or _own_store(server.directory or server.url))
+                )
+                engine = await stack.enter_async_context(Engine(kept, Host(server, model=model)))
+                await listen(engine, host, port, token)
+
+    asyncio.run(run())
+
+
+def _own_store(project: str) -> str:
+    """One for each project, since engines on one store take over each other's runs; and outside it."""
+    folder = Path(click.get_app_dir("opencode-rx"))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    url = f"sqlite:///{quote(str(folder))}/{sha256(os.fsencode(project)).hexdigest()[:16]}.db"
+    click.echo(one_line(f"Threads are kept in {url}"), err=True)
+    return url
+
+
+async def listen(engine: Engine, host: str, port: int, token: str | None, **place: str) -> None:
+    """Prints the link to `place` on the page, and serves until cancelled. A given token is not printed."""
+    if token is None:
+        token = place["token"] = secrets.token_urlsafe(24)
+    app = web.Application()
+    app.add_subapp("/agent", application(engine, bearer(token, OWNER), may_watch=lambda actor, stream: True))
+    app.router.add_get("/", _to_page)
+    runner = web.AppRunner(app, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+        page = URL.build(scheme="http", host=host, port=runner.addresses[0][1], path="/agent/")
+        click.echo(f"Open {page}#{urlencode(place)}".removesuffix("#"))
+        await asyncio.Future()
+    finally:
+        await runner.cleanup()
+
+
+async def _to_page(_: web.Request) -> web.Response:
+    raise web.HTTPFound("agent/")
