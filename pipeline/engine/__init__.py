@@ -10,9 +10,11 @@ from opencode_rx.engine.errors import (
     Refused,
     Reused,
     TooLate,
+    ToolError,
     TooManyRuns,
 )
 from opencode_rx.engine.host import Allow, Ask, Deny, Host, Place, Turn, Verdict
+from opencode_rx.engine.tools import AppTools
 from opencode_rx.engine.values import (
     Actor,
     Agent,
@@ -30,6 +32,7 @@ __all__ = [
     "Agent",
     "Allow",
     "Allowance",
+    "AppTools",
     "Ask",
     "Attachment",
     "Busy",
@@ -50,6 +53,7 @@ __all__ = [
     "Thread",
     "TooLate",
     "TooManyRuns",
+    "ToolError",
     "Turn",
     "Verdict",
 ]

@@ -51,3 +51,7 @@ class QuotaExceeded(Refused):
 
 class TooManyRuns(Refused):
     code = "too_many_runs"
+
+
+class ToolError(Error):
+    """An application tool raises it to tell the model why the call failed. Other exceptions stay private."""

@@ -19,7 +19,7 @@ from opencode_rx.values import Failure
 class Place:
     """Where an actor's turns run. A session is used again only while `key` and `boot_id` stay the same."""
 
-    server: Server  # its directory is that of new sessions: see `Server.within`
+    server: Server
     key: str = "default"
     boot_id: str | None = None  # change it only if a restart loses the server's sessions
 
@@ -35,14 +35,14 @@ class Turn:
     files: tuple[Attachment, ...]
     agent: Agent
     context: Any = field(repr=False)  # as given to `send`; neither the model nor a client sees it
-    _push: Callable[[str, str, dict[str, Any]], Awaitable[None]] = field(repr=False)
+    _push: Callable[[str | None, str, str, dict[str, Any]], Awaitable[None]] = field(repr=False)
     server: Server | None = field(default=None, repr=False)  # known from `Host.reuse` on
     session_id: str | None = None  # known from `Host.prepare` on
     new_session: bool = False
 
     async def ui(self, component: str, props: dict[str, Any], *, id: str | None = None) -> None:
         """Pushes a `ui` event into the run. A client replaces the earlier one that has the same id."""
-        await self._push(id or uuid4().hex, component, props)
+        await self._push(self.session_id, id or uuid4().hex, component, props)
 
 
 @frozen
@@ -71,16 +71,15 @@ class Host:
     One that raises fails the run, unless it says otherwise.
     """
 
+    _server: Server | None = None  # these serve a subclass whose constructor does not call ours
+    _quotas: tuple[Quota, ...] = ()
+    _options: RunOptions | None = None
+
     def __init__(
         self, server: Server | None = None, *, quotas: Iterable[Quota] = (), **options: Unpack[RunOptions]
     ) -> None:
         Options.of(**options)
         self._server, self._quotas, self._options = server, tuple(quotas), options
-
-    # The defaults of a subclass whose constructor does not call ours.
-    _server: Server | None = None
-    _quotas: tuple[Quota, ...] = ()
-    _options: RunOptions = {}  # noqa: RUF012
 
     async def quotas(self, actor: Actor) -> Sequence[Quota]:
         return self._quotas
@@ -90,13 +89,17 @@ class Host:
             raise OptionError("A Host needs a server, or a `place` method.")
         return Place(self._server)
 
+    async def directory(self, turn: Turn) -> str | None:
+        """Where the turn works; None is the server's own directory. A change means a new session."""
+        return None
+
     async def reuse(self, turn: Turn) -> bool:
         """False gives the thread a new session, which is told the conversation so far."""
         return True
 
     async def options(self, turn: Turn) -> RunOptions:
-        """Model, permissions and limits, for each run. Its rules follow ours, which ask for all but reads."""
-        return self._options
+        """Model, rules and limits, for each run. The rules follow ours: ask for shell, write and web."""
+        return self._options or {}
 
     async def prepare(self, turn: Turn) -> None:
         """A new session exists, and has had no prompt."""

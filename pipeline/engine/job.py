@@ -1,0 +1,210 @@
+"""One run, from its start or from wherever an earlier owner left it, to its result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from attrs import evolve
+
+from opencode_rx import events as ev
+from opencode_rx.deltas import merged
+from opencode_rx.engine import queue
+from opencode_rx.engine.asks import Asks
+from opencode_rx.engine.host import Turn
+from opencode_rx.engine.journal import Journal
+from opencode_rx.engine.opening import Failed, Opening
+from opencode_rx.engine.owner import Owner
+from opencode_rx.engine.records import RunRecord, Stop, now
+from opencode_rx.engine.setup import Setup
+from opencode_rx.engine.values import Allowance
+from opencode_rx.engine.worker import log
+from opencode_rx.errors import OptionError, ServerError, SlowConsumerError, StoreError
+from opencode_rx.flow import Buffer
+from opencode_rx.opencode.run import Run
+from opencode_rx.usage import NO_USAGE, UNKNOWN
+from opencode_rx.values import Failure, Status, ToolUseBlock
+
+T = TypeVar("T")
+
+_PATIENCE = 60  # seconds for OpenCode to come back, once the decisions that it waited for are in
+_RESTARTED = "OpenCode was lost while the turn waited for a person. The turn goes on from their decision."
+_STOPS = {
+    "quota_exceeded": Failure("quota_exceeded", "The quota was spent in mid-turn."),
+    "unpriced": Failure("unpriced", "The model has no price, so a quota in dollars cannot be kept."),
+}
+
+
+async def _race(work: Awaitable[T], rival: Coroutine[Any, Any, object]) -> T | None:
+    """What `work` returns, or None if `rival` ends first. The loser is cancelled."""
+    ours, theirs = asyncio.ensure_future(work), asyncio.create_task(rival)
+    try:
+        await asyncio.wait([ours, theirs], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        ours.cancel()
+        theirs.cancel()
+        await asyncio.gather(ours, theirs, return_exceptions=True)
+    if not ours.cancelled():
+        return ours.result()
+    theirs.result()
+    return None
+
+
+def _lost(result: ev.Result) -> bool:
+    """Whether the turn ended because we could not reach it."""
+    return bool(result.error and (result.error.kind == "server_gone" or result.error.phase == "init"))
+
+
+def _calls_again(event: ev.Event) -> bool:
+    """Whether another model call is certain. A spent quota stops a turn there, sparing a final answer."""
+    if isinstance(event, ev.AssistantMessage):
+        return bool(event.subagent_task_id) or any(type(block) is ToolUseBlock for block in event.blocks)
+    return isinstance(event, ev.StepStarted)
+
+
+class Job:
+    def __init__(
+        self,
+        setup: Setup,
+        owner: Owner,
+        run: RunRecord,
+        turn: Turn,
+        journal: Journal,
+        notify: Callable[[ev.Ask], object],
+    ) -> None:
+        self._setup, self._owner, self._run, self._turn, self._journal = setup, owner, run, turn, journal
+        self._notify = notify
+        self._asks = Asks(setup, owner, turn, journal.asks.values())
+
+    async def work(self) -> ev.Result:
+        """Logs all of the run but its result, which it returns."""
+        await self._journal.write(await self._asks.close(self._owner.active.resumes))
+        for ask in self._asks.open.values():
+            self._notify(ask)  # the last owner may have died before it told anyone
+        result = await self._attempt()
+        while _lost(result) and self._asks.open:
+            resumed = await _race(self._resume(), self._owner.stopped())
+            result = await self._attempt() if resumed else self._ending("aborted")
+        await self._journal.write(await self._asks.close(self._asks.open))
+        await self._owner.confirm()
+        active, usage = self._owner.active, self._journal.usage
+        if not result.usage.complete or active.resumes or (_lost(result) and self._journal.begun):
+            usage = evolve(usage, complete=False)
+        if result.status == "aborted" and active.stop in _STOPS:
+            result = evolve(result, status="failed", error=_STOPS[active.stop])
+        elif active.stop == "unpriced":  # even a turn that got to its end: the quota would never run out
+            result = evolve(result, status="failed", error=result.error or _STOPS["unpriced"])
+        return evolve(result, usage=usage)
+
+    async def _attempt(self) -> ev.Result:
+        """One prompt's turn. Only the loss of the store, or of the thread, raises."""
+        try:
+            run = await self._open()
+            return await self._follow(run) if run else self._ending("aborted")
+        except (StoreError, SlowConsumerError):
+            raise
+        except Failed as error:
+            failure = error.failure
+        except (OptionError, ServerError) as error:
+            failure = Failure("option" if isinstance(error, OptionError) else "server", str(error), "init")
+        except Exception:
+            log.exception("The run %s failed.", self._run.id)
+            failure = Failure("internal", "The engine failed. The application's log has the cause.")
+        await self._abandon()
+        return self._ending("failed", failure)
+
+    async def _open(self) -> Run | None:
+        """None if the run is stopped before OpenCode can have heard of it."""
+        opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
+        if self._owner.active.prompt_id:
+            return (await opening.plan())()
+        start = await _race(opening.plan(), self._owner.stopped())
+        return start() if start and not self._owner.active.stop else None
+
+    async def _follow(self, run: Run) -> ev.Result:
+        async def obey() -> None:
+            await self._owner.stopped()
+            await run.abort()
+            await asyncio.Future()
+
+        buffer: Buffer[ev.Event] = Buffer()
+        try:
+            with run.events.subscribe(buffer.put, buffer.close, buffer.close):
+                return cast(ev.Result, await _race(self._pump(buffer), obey()))
+        finally:
+            await run.detach()
+
+    async def _pump(self, buffer: Buffer[ev.Event]) -> ev.Result:
+        while batch := await buffer.take():
+            logged: list[ev.Event] = []
+            for event in self._journal.fresh(merged(batch)):
+                logged += [event] if isinstance(event, ev.Delta) else await self._see(event)
+            await self._journal.write(logged)
+            for event in logged:
+                if isinstance(event, ev.Ask) and event.request_id in self._asks.open:
+                    self._notify(event)
+            if isinstance(batch[-1], ev.Result):
+                return batch[-1]
+        raise Failed("server_gone", "The connection to OpenCode was closed.")
+
+    async def _see(self, event: ev.Event) -> list[ev.Event]:
+        """Acts on `event`, and returns what to log for it. Once it is logged, nobody acts on it again."""
+        match event:
+            case ev.RunStarted() if not self._journal.started:  # its own config has the system prompt
+                return [evolve(event, config={"run_id": self._run.id, "thread_id": self._run.thread_id})]
+            case (
+                ev.RunStarted()
+                | ev.Result()
+                | ev.ErrorEvent(kind="server_gone")
+                | ev.ErrorEvent(phase="init")
+            ):
+                return []
+            case ev.TurnStarted() if self._owner.active.resumes and not event.subagent_task_id:
+                return []
+            case ev.Title() if not event.subagent_task_id and event.title != self._owner.thread.title:
+                await self._owner.change(partial(queue.entitle, message=self._run.message, title=event.title))
+            case ev.UsageEvent():
+                await self._setup.ledger.record(self._run, event)
+                if event.usage.tokens and event.usage.cost_usd is None:
+                    await self._stop_if("unpriced", lambda each: each.quota.cost_usd is not None)
+            case _ if _calls_again(event):
+                await self._stop_if("quota_exceeded", lambda each: each.exhausted)
+        return await self._asks.see(event)
+
+    async def _stop_if(self, why: Stop, test: Callable[[Allowance], bool]) -> None:
+        if any(map(test, await self._setup.ledger.allowances(self._run.actor))):
+            await self._owner.change(partial(queue.stop, run_id=self._run.id, why=why))
+
+    async def _resume(self) -> bool:
+        """Waits for the decisions that OpenCode can no longer take, and makes them the next prompt."""
+        warning = ev.WarningEvent(self._journal.scope, now(), "server_restarted", _RESTARTED)
+        await self._journal.write(self._journal.fresh([warning]))
+        lost = tuple(self._asks.open)
+        for request_id in lost:
+            await self._asks.decision(request_id)
+        await self._await_server()
+        await self._owner.change(partial(queue.resume, lost=lost, since=self._journal.last))
+        self._journal.turn_over()
+        await self._journal.write(await self._asks.close(lost))
+        return True
+
+    async def _await_server(self) -> None:
+        for _ in range(_PATIENCE):
+            with suppress(Exception):  # if it lasts, the attempt that follows reports it
+                server = (await self._setup.host.place(self._run.actor)).server
+                await server.client.exists(self._turn.session_id or "")
+                return
+            await asyncio.sleep(1)
+
+    async def _abandon(self) -> None:
+        """A turn that nobody follows would go on spending."""
+        if self._owner.active.prompt_id and self._turn.server and self._turn.session_id:
+            await self._owner.confirm()
+            with suppress(ServerError):
+                await self._turn.server.client.abort(self._turn.session_id)
+
+    def _ending(self, status: Status, failure: Failure | None = None) -> ev.Result:
+        journal = self._journal
+        usage = UNKNOWN if journal.begun else NO_USAGE
+        return ev.Result(journal.scope, now(), status, journal.output, usage, error=failure)

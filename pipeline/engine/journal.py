@@ -1,0 +1,131 @@
+"""A run's log, as its owner writes it. After a takeover the turn comes again, and is not logged again."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Self
+
+from attrs import evolve
+
+from opencode_rx import events as ev
+from opencode_rx.engine.records import log_of
+from opencode_rx.store import Store
+from opencode_rx.usage import Usage
+from opencode_rx.values import Scope
+
+# The field that every reader of an event agrees on. Times, and how deltas are cut, may differ.
+_IDENTITY = (
+    "request_id",
+    "call_id",
+    "task_id",
+    "tool_use_id",
+    "message_id",
+    "items",
+    "title",
+    "next_at",
+    "message",
+)
+
+
+def _identity(event: ev.Event) -> Hashable:
+    field = next((name for name in _IDENTITY if hasattr(event, name)), "type")
+    return event.type, event.session_id, getattr(event, field)
+
+
+class Journal:
+    def __init__(self, store: Store, run_id: str, fence: int) -> None:
+        self._store, self._stream, self._fence = store, log_of(run_id), fence
+        self._known: Counter[Hashable] = Counter()
+        self._offsets: dict[tuple[str, str], int] = {}
+        self._calls: list[Usage] = []
+        self._texts: list[str] = []
+        self.last = 0
+        self.ended = False
+        self.started = False  # whether `run_started` is logged
+        self.begun = False  # whether the turn of the current prompt was seen
+        self.scope = Scope()
+        self.errors: set[str] = set()
+        self.asks: dict[str, ev.Ask] = {}  # logged, and not yet settled
+
+    @classmethod
+    async def take(cls, store: Store, run_id: str, fence: int, since: int) -> Self:
+        """Shuts out every earlier owner, and reads what they wrote."""
+        self = cls(store, run_id, fence)
+        if await store.append(self._stream, [], fence=fence):
+            async for seq, event in store.read(self._stream):
+                self._note(event)
+                self._expect(event)
+                self.last = seq
+                if seq == since:
+                    self.turn_over()
+        return self
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total(self._calls)
+
+    @property
+    def reply(self) -> str:
+        return "\n\n".join(self._texts)
+
+    @property
+    def output(self) -> str:
+        return self._texts[-1] if self._texts else ""
+
+    def turn_over(self) -> None:
+        """What comes from here on answers another prompt, so none of it is a repeat."""
+        self._known.clear()
+        self._offsets.clear()
+        self.begun = False
+
+    def fresh(self, events: Iterable[ev.Event]) -> list[ev.Event]:
+        """`events`, less what an earlier owner logged."""
+        return [new for event in events if (new := self._unseen(event))]
+
+    def _unseen(self, event: ev.Event) -> ev.Event | None:
+        if isinstance(event, ev.Delta):
+            logged = self._offsets.get((event.type, event.part_id), 0) - event.offset
+            if logged >= len(event.text):
+                return None
+            return (
+                event
+                if logged <= 0
+                else evolve(event, text=event.text[logged:], offset=event.offset + logged)
+            )
+        if self._known and self._known[identity := _identity(event)]:
+            self._known[identity] -= 1  # a count, since a list of todos or a tool's id can come twice
+            return None
+        return event
+
+    def _expect(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Delta):
+            self._offsets[event.type, event.part_id] = event.offset + len(event.text)
+        else:
+            self._known[_identity(event)] += 1
+
+    async def write(self, events: Sequence[ev.Event]) -> None:
+        if events:
+            end = isinstance(events[-1], ev.Result)
+            self.last = await self._store.append(self._stream, events, fence=self._fence, end=end)
+            for event in events:
+                self._note(event)
+
+    def _note(self, event: ev.Event) -> None:
+        match event:
+            case ev.Delta():
+                pass
+            case ev.RunStarted():
+                self.started, self.scope = True, event.scope
+            case ev.TurnStarted() | ev.StepStarted():
+                self.begun = True
+            case ev.UsageEvent():
+                self._calls.append(event.usage)
+            case ev.AssistantMessage() if event.subagent_task_id is None and event.text:
+                self._texts.append(event.text)
+            case ev.ApprovalRequested() | ev.UserInputRequest():
+                self.asks[event.request_id] = event
+            case ev.ApprovalSettled() | ev.UserInputSettled():
+                self.asks.pop(event.request_id, None)
+            case ev.ErrorEvent():
+                self.errors.add(event.kind)
+            case ev.Result():
+                self.ended = True

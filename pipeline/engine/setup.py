@@ -1,0 +1,44 @@
+"""What the parts of one engine share."""
+
+from functools import partial
+from typing import Any
+
+from attrs import frozen
+
+from opencode_rx.engine import checks
+from opencode_rx.engine.errors import Invalid, TooLate
+from opencode_rx.engine.host import Host, Turn
+from opencode_rx.engine.ledger import Ledger
+from opencode_rx.engine.records import Records, RunRecord, log_of, now
+from opencode_rx.engine.tools import AppTools
+from opencode_rx.errors import ConflictError
+from opencode_rx.events import Ui
+from opencode_rx.values import Scope
+
+
+@frozen
+class Setup:
+    records: Records
+    host: Host
+    ledger: Ledger
+    tools: AppTools | None
+    ask_timeout: float
+
+    async def turn(self, run: RunRecord) -> Turn:
+        files = run.files and await self.records.files.get(run.id)
+        push = partial(self._push, run.id)
+        return Turn(
+            run.id, run.thread_id, run.actor, run.message, tuple(files or ()), run.agent, run.context, push
+        )
+
+    async def _push(self, run_id: str, session: str | None, id: str, component: str, props: Any) -> None:
+        """It needs no fence: the process that serves a tool may not be the one that owns the run."""
+        if not isinstance(props := checks.plain("props", props), dict):
+            raise Invalid("props must be a dict.")
+        event = Ui(
+            Scope(session, session), now(), checks.text("id", id), checks.text("component", component), props
+        )
+        try:
+            await self.records.store.append(log_of(run_id), [event])
+        except ConflictError:
+            raise TooLate("The run has ended.") from None
