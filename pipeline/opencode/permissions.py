@@ -72,3 +72,8 @@ def rules(permissions: Permissions) -> tuple[Rule, ...]:
             f"permissions must be like {{'shell': 'ask'}} or a list of Rule, not {permissions!r}."
         )
     return listed
+
+
+def group_of(action: str) -> str:
+    """Our name for the action in a server's request for approval."""
+    return _NATIVE.get(action, action)
