@@ -46,6 +46,7 @@ from .events import (
     WarningEvent as WarningEvent,
 )
 from .flow import iterate as iterate
+from .frames import Frame as Frame
 from .opencode.files import File as File
 from .opencode.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
 from .opencode.options import RunOptions as RunOptions
@@ -54,6 +55,9 @@ from .opencode.skills import Skill as Skill
 from .prices import Prices as Prices, Rate as Rate
 from .sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
 from .sink import Sink as Sink
+from .sources.chunks import parse as parse
+from .sources.file import from_file as from_file
+from .sources.http import from_sse as from_sse
 from .store import Store as Store
 from .stored import Entry as Entry, Head as Head, Record as Record
 from .opencode.launch import available as available, launch as launch

@@ -1,22 +1,98 @@
 """An event stream over HTTP."""
 
-import aiohttp
+import os
+from base64 import b64encode
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
-from opencode_rx.errors import AuthError, ServerError
+import aiohttp
+from aiohttp_sse_client.client import EventSource
+from reactivex import Observable
+from yarl import URL
+
+from opencode_rx.errors import AuthError, OptionError, ServerError
+from opencode_rx.flow import observe
+from opencode_rx.frames import Frame
+from opencode_rx.sources.decode import Reader
+
+SILENCE = 45.0  # seconds without a byte that end a stream; heartbeats come every 10 to 30
+
+
+def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
+    """The frames at `url`, such as `http://127.0.0.1:4096/event`, for as long as the connection lasts.
+
+    It makes no other request: `connect` is the source that reconnects and repairs.
+    """
+    address, headers = credentials(url, password)
+
+    async def batches() -> AsyncGenerator[list[Frame], None]:
+        async with (
+            aiohttp.ClientSession(headers=headers) as pool,
+            aclosing(stream(pool, address, str(address.origin()))) as source,
+        ):
+            async for batch in source:
+                yield batch
+
+    return observe(batches, waits=False)
+
+
+def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
+    """The URL with no secret in it, and the headers that carry the secret."""
+    try:
+        address = URL(url.strip() if "://" in url else f"http://{url.strip()}")
+    except ValueError:
+        address = URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise OptionError("A server's URL looks like http://127.0.0.1:4096.")
+    password = password or address.password or os.environ.get("OPENCODE_SERVER_PASSWORD")
+    user = address.user or os.environ.get("OPENCODE_SERVER_USERNAME") or "opencode"
+    basic = b64encode(f"{user}:{password}".encode()).decode()
+    return address.with_user(None), {"Authorization": f"Basic {basic}"} if password else {}
+
+
+async def stream(
+    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE
+) -> AsyncGenerator[list[Frame], None]:
+    """The frames of each read. `EventSource` only shakes hands: its line reader stops at 512 KiB."""
+    responses = []
+
+    async def keep(response: aiohttp.ClientResponse) -> None:
+        await check(response)
+        if response.content_type != "text/event-stream":
+            response.close()
+            raise ServerError(f"{url} is no event stream: 1.x has it at /event, 2.x at /api/event.", 404)
+        responses.append(response)
+
+    reader, timeout = Reader(origin), aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
+    try:
+        async with EventSource(
+            url, session=pool, max_connect_retry=0, raise_for_status=keep, timeout=timeout
+        ):
+            read = responses[0].content.readany
+            while chunk := await read():
+                yield reader.feed(chunk)
+    except (aiohttp.ClientError, OSError) as error:
+        raise unreachable(origin, error) from error
 
 
 async def check(response: aiohttp.ClientResponse) -> None:
     """Raises for a refusal, with the server's own words."""
+    if response.ok:
+        return
+    async with response:
+        said = (await response.content.read(2000)).decode(errors="replace")
     if response.status in (401, 403):
         raise AuthError(
             f"{response.url.origin()} refused the password ({response.status}). "
             "Pass the right one, or set OPENCODE_SERVER_PASSWORD.",
             response.status,
         )
-    if not response.ok:
-        said = (await response.content.read(2000)).decode(errors="replace")
-        raise ServerError(f"{response.method} {response.url.path} gave {response.status}: {said}", response.status)
+    raise ServerError(
+        f"{response.method} {response.url.path} gave {response.status}: {said}", response.status
+    )
 
 
 def unreachable(url: str, cause: Exception) -> ServerError:
-    return ServerError(f"Cannot reach OpenCode at {url}: {str(cause) or type(cause).__name__}. Is it running?")
+    return ServerError(
+        f"Cannot reach OpenCode at {url}: {str(cause) or type(cause).__name__}. Is it running?"
+    )

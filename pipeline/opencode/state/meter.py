@@ -1,0 +1,56 @@
+"""The spend that 2.x reports only as a rise in a session's running total: the title call."""
+
+from opencode_rx.usage import NO_USAGE, Usage
+
+
+class Meter:
+    __slots__ = ("_counted", "_total")
+
+    def __init__(self) -> None:
+        self._counted: list[Usage] | None = None  # None without a baseline
+        self._total = NO_USAGE
+
+    def start(self) -> None:
+        """We see the session from its birth."""
+        if self._counted is None:
+            self._counted = []
+
+    def stop(self) -> None:
+        """A step may have gone unseen, and would pass for a title."""
+        self._counted = None
+
+    def count(self, usage: Usage) -> None:
+        if self._counted is not None:
+            self._counted.append(usage)
+
+    def read(self, total: Usage, *, baseline: bool = False) -> None:
+        if total.tokens > self._total.tokens:  # after a snapshot, the stream repeats older totals
+            self._total = total
+        if baseline and self._counted is None:
+            self._counted = [self._total]
+
+    def take_rest(self) -> Usage | None:
+        """What the total holds beyond all that was counted."""
+        total, counted = self._total, self._counted
+        if counted is None or total is NO_USAGE:
+            self._counted = counted and []
+            return None
+        known = Usage.total(counted)
+        if total.tokens <= known.tokens:
+            self._counted = [known]
+            return None
+        self._counted = [total]
+        cost = _less(round((total.cost_usd or 0) * 1e12), round((known.cost_usd or 0) * 1e12)) / 1e12
+        return Usage(
+            _less(total.input_tokens, known.input_tokens),
+            _less(total.output_tokens, known.output_tokens),
+            _less(total.cache_read_tokens, known.cache_read_tokens),
+            _less(total.cache_write_tokens, known.cache_write_tokens),
+            _less(total.reasoning_tokens, known.reasoning_tokens),
+            cost if cost > 1e-11 else None,
+            cost > 1e-11,
+        )
+
+
+def _less(a: int | None, b: int | None) -> int:
+    return max((a or 0) - (b or 0), 0)

@@ -1,0 +1,56 @@
+import asyncio
+from threading import RLock
+from typing import Any, TypeVar
+
+from reactivex import Observable, abc
+from reactivex.disposable import CompositeDisposable, SerialDisposable
+from reactivex.scheduler import TimeoutScheduler
+from reactivex.scheduler.eventloop import AsyncIOScheduler
+
+from opencode_rx.deltas import merged
+from opencode_rx.events import Delta
+from opencode_rx.stage import Operator
+
+T = TypeVar("T")
+_LIMIT = 10_000
+
+
+def merge_deltas(seconds: float = 0.05, scheduler: abc.SchedulerBase | None = None) -> Operator[T, T]:
+    """Joins adjacent deltas of one part. None waits longer than `seconds`, and the order is kept."""
+
+    def apply(source: Observable[T]) -> Observable[T]:
+        def subscribe(observer: abc.ObserverBase[T], inherited: Any = None) -> abc.DisposableBase:
+            clock = scheduler or inherited or _nearest()
+            waiting: list[T] = []
+            timer, lock = SerialDisposable(), RLock()
+
+            def flush(*_: Any) -> None:
+                with lock:
+                    deltas, waiting[:] = merged(waiting), []
+                    for delta in deltas:
+                        observer.on_next(delta)
+
+            def on_next(item: T) -> None:
+                with lock:
+                    waiting.append(item)
+                    if not isinstance(item, Delta) or len(waiting) > _LIMIT:
+                        flush()
+                    elif len(waiting) == 1:
+                        timer.disposable = clock.schedule_relative(seconds, flush)
+
+            def end(error: Exception | None = None) -> None:
+                flush()
+                observer.on_error(error) if error else observer.on_completed()
+
+            return CompositeDisposable(source.subscribe(on_next, end, end, scheduler=inherited), timer)
+
+        return Observable(subscribe)
+
+    return apply
+
+
+def _nearest() -> abc.SchedulerBase:
+    try:
+        return AsyncIOScheduler(asyncio.get_running_loop())
+    except RuntimeError:
+        return TimeoutScheduler.singleton()

@@ -1,0 +1,152 @@
+from attrs import define, evolve
+
+from opencode_rx.events import (
+    ApprovalRequested,
+    ApprovalSettled,
+    BaseEvent,
+    Event,
+    SubagentCompleted,
+    SubagentLinked,
+    SubagentStarted,
+    ToolResult,
+    TurnEnded,
+    TurnStarted,
+    UserInputRequest,
+    UserInputSettled,
+    WarningEvent,
+)
+from opencode_rx.recent import Recent
+from opencode_rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.values import Scope, Status
+
+HOLD_LIMIT = 50_000
+Key = tuple[str, str | None]  # origin, session
+
+
+def attribute_subagents() -> Operator[Event, Event]:
+    """Brackets each subagent's events with `subagent_started` and `subagent_completed`.
+
+    Where a server names the call that runs a child only after the child has spoken, the child's
+    events wait for that, and get their `subagent_task_id` then. Asks never wait.
+    """
+    return operator(AttributeSubagents)
+
+
+@define
+class _Task:
+    link: SubagentLinked
+    succeeded: bool = False
+
+
+class AttributeSubagents(Stage):
+    def __init__(self, out: Routes) -> None:
+        super().__init__(out)
+        self._tasks: dict[Key, dict[str, _Task]] = {}  # open ones, by parent and task id
+        self._parents: dict[Key, Key] = {}
+        self._held: dict[Key, list[BaseEvent]] = {}  # a held child's descendants share its list
+        self._count = 0
+        self._unclaimed: Recent[Key, None] = Recent(4096)
+
+    @on(BaseEvent)
+    def _any(self, event: BaseEvent) -> None:
+        scope = event.scope
+        placed = scope.session_id == scope.root_session_id or (scope.subagent_task_id and not self._held)
+        if placed or not self._hold(event):
+            self.out[type(event)](event)
+
+    @on(ApprovalRequested, ApprovalSettled, UserInputRequest, UserInputSettled)
+    def _ask(self, event: BaseEvent) -> None:
+        self.emit(event)
+
+    @on(TurnStarted)
+    def _started(self, event: TurnStarted) -> None:
+        if event.session_id == event.root_session_id:
+            self.emit(event)
+
+    @on(SubagentLinked)
+    def _linked(self, link: SubagentLinked) -> None:
+        parent, child = _key(link.scope), (link.origin, link.child_session_id)
+        if self._hold(link):
+            self._held.setdefault(child, self._held.get(parent, []))
+            return
+        self._tasks.setdefault(parent, {})[link.task_id] = _Task(link)
+        self._parents[child] = parent
+        self._unclaimed.pop(child, None)
+        fields = link.task_id, link.child_session_id, link.agent, link.description, link.background
+        self.emit(SubagentStarted(link.scope, link.time, *fields))
+        self._release(child, link.task_id)
+
+    @on(ToolResult)
+    def _result(self, event: ToolResult) -> None:
+        if not self._hold(event):
+            if self._tasks and (task := self._tasks.get(_key(event.scope), {}).get(event.tool_use_id)):
+                task.succeeded = not event.is_error
+            self.emit(event)
+
+    @on(TurnEnded)
+    def _ended(self, event: TurnEnded) -> None:
+        if self._hold(event):
+            return None
+        key, is_root = _key(event.scope), event.session_id == event.root_session_id
+        if is_root:
+            self._give_up(key)
+        for task in list(self._tasks.get(key, {}).values()):
+            if task.link.task_id not in event.background:  # its child never spoke
+                stopped: Status = "aborted" if event.status == "aborted" else "failed"
+                self._complete(task, event, "completed" if task.succeeded else stopped)
+        if is_root:
+            return self.emit(event)
+        for task in list(self._tasks.get(self._parents.get(key, key), {}).values()):
+            if task.link.child_session_id == event.session_id:
+                self._complete(task, event, event.status)
+
+    def _complete(self, task: _Task, cause: BaseEvent, status: Status) -> None:
+        link, parent = task.link, _key(task.link.scope)
+        self._parents.pop((link.origin, link.child_session_id), None)
+        del self._tasks[parent][link.task_id]
+        if not self._tasks[parent]:
+            del self._tasks[parent]
+        self.emit(SubagentCompleted(link.scope, cause.time, link.task_id, link.child_session_id, status))
+
+    def _hold(self, event: BaseEvent) -> bool:
+        scope = event.scope
+        if scope.session_id == scope.root_session_id:
+            return False
+        key = _key(scope)
+        if key not in self._held and (scope.subagent_task_id or key in self._unclaimed):
+            return False
+        self._held.setdefault(key, []).append(event)
+        self._count += 1
+        if self._count > HOLD_LIMIT:
+            self._give_up()
+        return True
+
+    def _release(self, child: Key, task_id: str | None) -> None:
+        if not (events := self._held.pop(child, None)):
+            return
+        self._held = {key: held for key, held in self._held.items() if held is not events}
+        self._count -= len(events)
+        scope = evolve(events[0].scope, subagent_task_id=task_id)
+        for event in events:
+            own = event.session_id == child[1] and not event.subagent_task_id
+            self.route(type(event))(evolve(event, scope=scope) if own else event)
+
+    def _give_up(self, root: Key | None = None) -> None:
+        """Lets go of the children, under `root` or anywhere, that no call has claimed."""
+        for key, events in list(self._held.items()):
+            first = events[0] if events else None
+            if first and key in self._held and root in (None, (first.origin, first.root_session_id)):
+                self._unclaimed.put(key, None)
+                message = f"No tool call is known to have started session {key[1]}."
+                self.emit(WarningEvent(first.scope, first.time, "unlinked_subagent", message))
+                self._release(key, None)
+
+    def close(self) -> None:
+        self._give_up()
+        for tasks in list(self._tasks.values()):
+            for task in list(tasks.values()):
+                self._complete(task, task.link, "failed")
+
+
+def _key(scope: Scope) -> Key:
+    return scope.origin, scope.session_id

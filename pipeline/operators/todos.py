@@ -1,0 +1,32 @@
+from attrs import evolve
+
+from opencode_rx.events import AssistantMessage, Event, TodoListUpdated
+from opencode_rx.recent import Recent
+from opencode_rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.values import Todo, TodoListBlock
+
+
+def snapshot_todos() -> Operator[Event, Event]:
+    """Keeps `todo_list_updated` to real changes, and adds the new list to the message that made it."""
+    return operator(SnapshotTodos)
+
+
+class SnapshotTodos(Stage):
+    def __init__(self, out: Routes) -> None:
+        super().__init__(out)
+        self._lists: Recent[tuple[str, str | None], tuple[Todo, ...]] = Recent(4096)
+        self._unshown: Recent[tuple[str, str | None], TodoListBlock] = Recent(4096)
+
+    @on(TodoListUpdated)
+    def _updated(self, event: TodoListUpdated) -> None:
+        key = event.origin, event.session_id
+        if self._lists.get(key) != event.items:
+            self._unshown.put(key, TodoListBlock(self._lists.put(key, event.items)))
+            self.emit(event)
+
+    @on(AssistantMessage)
+    def _message(self, event: AssistantMessage) -> None:
+        block = self._unshown.pop((event.origin, event.session_id), None) if self._unshown else None
+        self.emit(
+            evolve(event, blocks=(*event.blocks, block)) if block and block not in event.blocks else event
+        )

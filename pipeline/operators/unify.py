@@ -1,0 +1,34 @@
+from opencode_rx.events import Event
+from opencode_rx.frames import Frame
+from opencode_rx.opencode.state.sessions import Sessions
+from opencode_rx.stage import Operator, Routes, Stage, on, operator
+
+
+def unify() -> Operator[Frame, Event]:
+    """Frames of either version, from any number of servers, to events."""
+    return operator(Unify)
+
+
+class Unify(Stage):
+    def __init__(self, out: Routes) -> None:
+        super().__init__(out)
+        self._servers: dict[str, Sessions] = {}
+
+    @on(Frame)
+    def _frame(self, frame: Frame) -> None:
+        body = frame.body
+        try:
+            session = self._servers[frame.origin].by_id[body.session_id]  # type: ignore[index]
+        except KeyError:
+            if frame.origin not in self._servers:
+                self._servers[frame.origin] = Sessions(frame.origin, self.out)
+            if body.session_id is None:
+                return body.apply_to_all(self._servers[frame.origin])
+            session = self._servers[frame.origin].get(body.session_id)
+        if frame.time:
+            session.time = frame.time
+        body.apply(session)
+
+    def close(self) -> None:
+        for sessions in self._servers.values():
+            sessions.close()
