@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import msgspec
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 PAGE = 1000
 PAGE_BYTES = 4 << 20
-_RECHECK = 15.0  # nothing announces that a stream expired
+RECHECK = 15.0  # nothing announces that a stream expired
 _LARGEST = 2**53  # exact in Redis's Lua and in JavaScript
 
 
@@ -37,6 +37,11 @@ class Store(ABC):
         self._pages: Shared[Page] = Shared()
 
     async def __aenter__(self) -> Self:
+        try:
+            await self.head("")  # a store that cannot be used says so now
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -135,7 +140,7 @@ class Store(ABC):
             if page.entries or page.head.ended:
                 return page
             after = page.head.last  # from here on, an event that retention takes first is an error
-            await bell.wait(heard, _RECHECK)
+            await bell.wait(heard, RECHECK)
 
     async def _page(self, stream: str, after: int | None, limit: int) -> Page:
         page = await self._read(stream, after or 0, limit)
@@ -164,7 +169,7 @@ class Store(ABC):
         """Every model call ever appended, once a `call_id`. Spend outlives retention and deletion."""
         calls: dict[str, UsageEvent] = {}
         async for events in self._usage():
-            for event in events:
+            for event in cast(Iterable[UsageEvent], events):
                 known = calls.get(event.call_id)
                 if known is None or (known.usage.cost_usd is None and event.usage.cost_usd is not None):
                     calls[event.call_id] = event
@@ -223,8 +228,8 @@ class Store(ABC):
                 record = await self._get(key)
                 if (record.version if record else 0) != version:
                     return record
-                left = _RECHECK if record is None or record.ttl is None else record.ttl + 0.001
-                await bell.wait(heard, min(left, _RECHECK))
+                left = RECHECK if record is None or record.ttl is None else record.ttl + 0.001
+                await bell.wait(heard, min(left, RECHECK))
 
     async def records(self, prefix: str = "") -> list[Record]:
         """The records whose keys begin with `prefix`, in order of key."""
@@ -263,7 +268,7 @@ class Store(ABC):
     async def _delete_stream(self, stream: str) -> None: ...
 
     @abstractmethod
-    def _usage(self) -> AsyncIterator[list[UsageEvent]]:
+    def _usage(self) -> AsyncIterator[Iterable[Event]]:
         """The usage events, repeats allowed. Of a call's repeats, one that has a cost must be among them."""
 
     @abstractmethod

@@ -1,11 +1,11 @@
 """The values that go in and out of a store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from attrs import field, frozen
 
-from opencode_rx.codec import to_json
+from opencode_rx.codec import from_json, to_json
 from opencode_rx.errors import ConflictError, FormatError
 from opencode_rx.events import Event
 
@@ -37,6 +37,13 @@ class Page(NamedTuple):
 
     head: Head
     entries: list[Entry]
+
+    @staticmethod
+    def parse(after: int, head: Head, lines: Iterable[str | bytes]) -> "Page":
+        """From the JSON of the kept events that follow `after`."""
+        return Page(
+            head, list(map(Entry._make, enumerate(map(from_json, lines), max(after + 1, head.first))))
+        )
 
 
 @frozen

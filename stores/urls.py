@@ -11,7 +11,7 @@ def open(url: str, *, patience: float = 60.0, create: bool = True) -> Store:
     """The store at `url`, for `async with`.
 
     Once it is open, a call waits up to `patience` seconds for a store that is away or locked. Without
-    `create`, a SQLite file that does not exist is an error.
+    `create`, opening writes nothing, and a SQLite file that does not exist is an error.
     """
     scheme, separator, rest = url.partition("://")
     match scheme.lower() + separator:
@@ -20,6 +20,6 @@ def open(url: str, *, patience: float = 60.0, create: bool = True) -> Store:
         case "sqlite://" if rest.startswith("/") and rest[1:]:
             return stores.SQLite(rest[1:], patience=patience, create=create)
         case "redis://" | "rediss://" | "redis+cluster://" | "rediss+cluster://":
-            return stores.Redis(url, patience=patience)
+            return stores.Redis(url, patience=patience, create=create)
     # The URL is not quoted: where it is malformed, there is no telling which part is a password.
     raise OptionError(f"That is not a store URL. Use {_FORMS}.")

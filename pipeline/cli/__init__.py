@@ -16,6 +16,8 @@ COMMANDS = {
     "run": "Run one turn.",
     "watch": "Follow running servers.",
     "replay": "Play a recorded stream.",
+    "tail": "Read a stream of a store.",
+    "usage": "Show what the model calls in a store cost.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
 }
 

@@ -1,4 +1,4 @@
-"""`--store` and `--stream`, for the commands that read OpenCode."""
+"""`--store` and `--stream`, which the commands share."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -13,11 +13,21 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STORE_URLS = "sqlite:///FILE, redis://HOST or rediss://HOST"
+_URLS = "sqlite:///FILE, redis://HOST or rediss://HOST"
+
+source_option = click.option(
+    "--store", metavar="URL", required=True, envvar="OPENCODE_RX_STORE", show_envvar=True, help=f"{_URLS}."
+)
 
 
 def store_options(command: F) -> F:
-    store = click.option("--store", metavar="URL", help=f"Also write the events to {STORE_URLS}.")
+    store = click.option(
+        "--store",
+        metavar="URL",
+        envvar="OPENCODE_RX_STORE",
+        show_envvar=True,
+        help=f"Also write the events to {_URLS}.",
+    )
     stream = click.option("--stream", metavar="NAME", help="The store's stream. [default: the session's id]")
     return store(stream(command))
 
