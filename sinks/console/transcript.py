@@ -1,6 +1,7 @@
 """Events to lines of text. A line is given only when it is whole, so that parallel sessions never mix."""
 
 from collections.abc import Iterable
+from itertools import chain, count
 from typing import NamedTuple
 
 from attrs import Factory, define
@@ -87,7 +88,7 @@ class Transcript:
 
     def progress(self) -> str | None:
         """The spend of the open turns; None if there are none."""
-        spent = [voice.spent for voice in self._voices.values() if not voice.path]
+        spent = [voice.spent for voice in self._voices.values() if voice.spent is not NO_USAGE]
         return spend(Usage.total(spent)) if self._voices else None
 
     def _voice(self, event: ev.Event | ev.Delta) -> _Voice:
@@ -136,8 +137,11 @@ class Transcript:
 
     def _branch(self, parent: _Voice, start: ev.Delegation) -> None:
         name = brief(start.description or start.agent or "subagent")
-        label = inert(f"[{name if len(name) <= _LABEL else name[: _LABEL - 1] + '…'}] ")
-        child = _Voice(parent.root, (*parent.path, start.task_id), name, label)
+        short = inert(name if len(name) <= _LABEL else name[: _LABEL - 1] + "…")
+        taken = {voice.label for voice in self._voices.values() if voice.root == parent.root}
+        twin = next(n for n in chain([""], map(" {}".format, count(2))) if f"[{short}{n}] " not in taken)
+        name += twin
+        child = _Voice(parent.root, (*parent.path, start.task_id), name, f"[{short}{twin}] ")
         self._voices[start.origin, start.child_session_id] = child
         about = joined(name, start.agent, "in the background" if start.background else None)
         self._say(parent, ("", about, "bold"), branch=True)

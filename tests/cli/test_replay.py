@@ -43,7 +43,7 @@ async def test_store_receives_the_turn(tmp_path):
     url = f"sqlite:///{tmp_path}/events.db"
     await execute(COMMAND, "replay", TOOLS, "--store", url, "--stream", "team")
     async with stores.open(url) as store:
-        assert [entry.event.type for entry in await store.read("team")][-1] == "result"
+        assert [entry.event.type async for entry in store.read("team")][-1] == "result"
 
 
 async def test_a_missing_file_is_named():

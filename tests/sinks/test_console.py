@@ -100,6 +100,11 @@ async def test_subagents_form_a_tree_and_their_interleaved_text_stays_apart():
     ]
 
 
+async def test_subagents_of_one_name_are_numbered():
+    lines = await piped(start(LEFT, "Job"), start(RIGHT, "Job"), text("b", RIGHT))
+    assert lines == ["├─ Job · general", "├─ Job 2 · general", "│  [Job 2] b"]
+
+
 async def test_a_heading_marks_each_change_of_root_session():
     other = oc.Scope("root", "root", None, "there")
     lines = await piped(text("a\n"), text("b\n", other), text("c\n"))
