@@ -13,10 +13,15 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_URLS = "sqlite:///FILE, redis://HOST or rediss://HOST"
+STORE_URLS = "sqlite:///FILE, redis://HOST or rediss://HOST"
 
 source_option = click.option(
-    "--store", metavar="URL", required=True, envvar="OPENCODE_RX_STORE", show_envvar=True, help=f"{_URLS}."
+    "--store",
+    metavar="URL",
+    required=True,
+    envvar="OPENCODE_RX_STORE",
+    show_envvar=True,
+    help=f"{STORE_URLS}.",
 )
 
 
@@ -26,7 +31,7 @@ def store_options(command: F) -> F:
         metavar="URL",
         envvar="OPENCODE_RX_STORE",
         show_envvar=True,
-        help=f"Also write the events to {_URLS}.",
+        help=f"Also write the events to {STORE_URLS}.",
     )
     stream = click.option("--stream", metavar="NAME", help="The store's stream. [default: the session's id]")
     return store(stream(command))
