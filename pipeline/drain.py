@@ -29,7 +29,7 @@ async def drain(
     """
     if not sinks:
         raise OptionError("drain needs at least one sink.")
-    outlets = [_Outlet(_as_sink(sink), limit, alone=len(sinks) == 1) for sink in sinks]
+    outlets = [_Outlet(sink, limit, alone=len(sinks) == 1) for sink in sinks]
     buffers = [outlet.buffer for outlet in outlets]
     tasks = [Lasting(outlet.run()) for outlet in outlets]
     errors: list[Exception] = []
@@ -56,7 +56,7 @@ async def drain(
     if errors:
         _report(outlets)
         raise errors[0]
-    if failures := [(outlet.sink, outlet.error) for outlet in outlets if outlet.error]:
+    if failures := [(outlet.given, outlet.error) for outlet in outlets if outlet.error]:
         raise SinkError([*failures]) from failures[0][1]
 
 
@@ -67,8 +67,8 @@ def _as_sink(sink: Sink | Callable[[Event], object]) -> Sink:
 
 
 class _Outlet:
-    def __init__(self, sink: Sink, limit: int, *, alone: bool) -> None:
-        self.sink = sink
+    def __init__(self, sink: Sink | Callable[[Event], object], limit: int, *, alone: bool) -> None:
+        self.given, self.sink = sink, _as_sink(sink)
         self.buffer: Buffer[Event] = Buffer(limit)
         self.error: BaseException | None = None
         self._alone = alone
@@ -93,7 +93,7 @@ class _Outlet:
     def report(self) -> None:
         if self.error and not self._reported:
             self._reported = True
-            _log.error("%s", SinkError([(self.sink, self.error)]))
+            _log.error("%s", SinkError([(self.given, self.error)]))
 
 
 def _report(outlets: list[_Outlet]) -> None:

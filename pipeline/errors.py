@@ -49,6 +49,8 @@ class SinkError(Error):
     """Sinks failed during `drain`. `failures` pairs each with its exception."""
 
     def __init__(self, failures: list[tuple[object, BaseException]]) -> None:
-        causes = [f"{type(sink).__name__} failed: {str(why) or repr(why)}" for sink, why in failures]
-        super().__init__("; ".join(causes))
+        causes = [(getattr(sink, "__name__", type(sink).__name__), why) for sink, why in failures]
+        super().__init__(
+            "; ".join(f"The sink {name} failed: {str(why) or repr(why)}" for name, why in causes)
+        )
         self.failures = failures

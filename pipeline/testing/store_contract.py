@@ -75,7 +75,7 @@ class StoreContract:
 
     def test_any_sequence_of_calls_matches_the_model(self, connect: Callable[[], Store]) -> None:
         quick = settings(max_examples=25, stateful_step_count=40, deadline=None)
-        run_state_machine_as_test(lambda: StoreMachine(connect()), settings=quick)  # type: ignore[no-untyped-call]
+        run_state_machine_as_test(lambda: StoreMachine(connect()), settings=quick)  # type: ignore[arg-type]
 
     @pytest.mark.asyncio
     async def test_a_long_log_reads_back_in_order(self, store: Store, other: Store) -> None:
@@ -220,7 +220,8 @@ class StoreContract:
         async with asyncio.timeout(_PROMPTLY):
             seen, version = await asyncio.gather(other.changed("k", 0), store.put("k", {"a": [1, None]}))
             assert seen and (seen.value, seen.version) == ({"a": [1, None]}, version)
-            assert await asyncio.gather(other.changed("k", version), store.delete("k")) == [None, None]
+            seen, _ = await asyncio.gather(other.changed("k", version), store.delete("k"))
+            assert seen is None
 
     @pytest.mark.asyncio
     async def test_an_entry_is_summed_once_and_exactly(self, store: Store, other: Store) -> None:

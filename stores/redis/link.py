@@ -47,7 +47,8 @@ def client_at(url: str) -> tuple[Client, str | None]:
         if cluster:
             return RedisCluster.from_url(plain), prefix
         client = Redis.from_url(plain)
-        client.connection_pool.make_connection()  # connects to nothing, but meets an unknown parameter
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # connects to nothing, but meets an unknown parameter
     except (ValueError, TypeError, *FAULTS):
         # Neither the URL nor the cause is quoted: either may hold a piece of a password.
         raise OptionError(

@@ -1,0 +1,42 @@
+import pytest
+
+from opencode_rx import stores
+from tests.programs import COMMAND, execute
+from tests.stores.events import CHILD, call
+
+DAY = 86_400_000
+CALLS = [
+    call("a", 0.5, time=DAY - 1),
+    call("b", 0.25, CHILD, time=DAY),
+    call("c", None, model="\x1b[2J", time=DAY),
+]
+
+
+@pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
+async def test_it_groups_the_calls_and_counts_each_once(store_url, store):
+    await store.append("one reader", CALLS)
+    await store.append("another", CALLS)
+
+    async def groups(*by):
+        options = [part for name in by for part in ("--by", name)]
+        rows = (await execute(COMMAND, "usage", "--store", store_url, "--json", *options)).events
+        return [(*[row[name] for name in by], row["calls"], row["cost_usd"], row["complete"]) for row in rows]
+
+    assert await groups("day") == [("1970-01-01", 1, 0.5, True), ("1970-01-02", 2, 0.25, False)]
+    assert await groups("session", "subagent") == [
+        ("root", None, 2, 0.5, False),
+        ("root", "task", 1, 0.25, True),
+    ]
+
+
+async def test_the_table_marks_what_is_unknown_and_obeys_no_escape_code(sqlite_url):
+    async with stores.open(sqlite_url) as store:
+        assert "no model calls" in (await execute(COMMAND, "usage", "--store", sqlite_url)).out
+        await store.append("s", CALLS)
+    table = (await execute(COMMAND, "usage", "--store", sqlite_url, "--by", "model")).out
+    assert [line.split() for line in table.splitlines() if line[:1] not in "-+"] == [
+        ["model", "calls", "input", "cached", "output", "cost"],
+        ["␛[2J", "1", "10", "4", "2", "?"],
+        ["p/m", "2", "20", "8", "4", "$0.7500"],
+        ["total", "3", "30", "12", "6", "$0.7500+"],
+    ]

@@ -1,0 +1,57 @@
+import asyncio
+import traceback
+
+import pytest
+
+import opencode_rx as oc
+from opencode_rx import stores
+from tests.stores.events import collect, titles
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "events.db",
+        "sqlite://events.db",
+        "sqlite:///",
+        "postgres://me:hunter2@127.0.0.1/db",
+        "redis:/:hunter2@127.0.0.1",
+        "redis://:hunter2/x@127.0.0.1:1",
+        "redis://127.0.0.1:1#hunter2@127.0.0.1",
+        "redis://127.0.0.1:1?hunter2@127.0.0.1",
+        "redis://:hunter2@127.0.0.1:1/first",
+        "redis://:hunter2@127.0.0.1:1?prefx=a",
+        "redis://:hunter2@127.0.0.1:1?prefix={a}",
+        "redis+cluster://:hunter2@127.0.0.1:1/3",
+    ],
+)
+def test_a_wrong_url_is_refused_without_its_password(url):
+    with pytest.raises(oc.OptionError) as raised:
+        stores.open(url)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+async def test_three_slashes_are_relative_and_four_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with stores.open("sqlite:///a b?.db") as one, stores.open(f"sqlite:///{tmp_path}/a b?.db") as two:
+        await one.append("s", titles("a"))
+        assert (await two.head("s")).last == 1
+
+
+@pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
+async def test_closing_a_store_fails_its_followers(store):
+    await store.append("s", titles("a"))
+    follower = store.follow("s")
+    await anext(follower)
+    rest = asyncio.create_task(collect(follower))
+    await store.head("s")
+    await store.close()
+    with pytest.raises(oc.StoreError, match="closed"):
+        await asyncio.wait_for(rest, 10)
+
+
+@pytest.mark.parametrize("options", [{"ttl": 0}, {"keep": -1}, {"fence": 1.5}, {"batch": ("me", "1")}])
+async def test_a_senseless_option_is_refused(options):
+    with pytest.raises(oc.OptionError):
+        await stores.Memory().append("s", [], **options)

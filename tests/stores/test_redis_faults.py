@@ -1,0 +1,135 @@
+"""A Redis that drops replies, restarts or fills up."""
+
+import asyncio
+from contextlib import asynccontextmanager, closing, suppress
+
+import pytest
+import reactivex as rx
+import redis.asyncio as redis
+
+import opencode_rx as oc
+from opencode_rx import sinks, stores
+from tests.stores.events import collect, logged, titles
+from tests.stores.servers import RedisServer, until
+
+DURABLE = "--appendonly", "yes", "--appendfsync", "always"
+
+
+class Lossy:
+    """A proxy that lets a script run, and then hangs up in place of its reply."""
+
+    def __init__(self, port):
+        self.port, self.to_drop, self.meanwhile = port, 0, None
+
+    async def serve(self, from_client, to_client):
+        from_redis, to_redis = await asyncio.open_connection("127.0.0.1", self.port)
+
+        async def requests():
+            with closing(to_redis), suppress(OSError):
+                while data := await from_client.read(1 << 16):
+                    to_redis.write(data)
+
+        forwarding = asyncio.create_task(requests())
+        with closing(to_client):
+            while reply := await from_redis.read(1 << 16):
+                if self.to_drop and reply[:1] == b":":
+                    self.to_drop -= 1
+                    await (self.meanwhile() if self.meanwhile else asyncio.sleep(0))
+                    break
+                to_client.write(reply)
+        await forwarding
+
+
+@asynccontextmanager
+async def lossy(server, client):
+    proxy = Lossy(server.port)
+    async with await asyncio.start_server(proxy.serve, "127.0.0.1", 0) as listening:
+        port = listening.sockets[0].getsockname()[1]
+        # A bare `Redis()` also retries by itself, ten times.
+        async with redis.Redis(host="127.0.0.1", port=port) as own:
+            async with stores.Redis(own if client == "own" else f"redis://127.0.0.1:{port}") as store:
+                yield proxy, store
+
+
+@pytest.mark.parametrize("client", ["from a url", "own"])
+async def test_a_dropped_reply_repeats_no_write(tmp_path, client):
+    async with (
+        RedisServer(tmp_path) as server,
+        lossy(server, client) as (proxy, store),
+        stores.open(server.url) as other,
+    ):
+        await store.append("s", titles("a"))
+        proxy.to_drop, proxy.meanwhile = 2, lambda: other.append("s", titles("x"))
+        assert await store.append("s", titles("b", "c")) == 3
+        assert await logged(store, "s") == titles("a", "b", "c", "x", "x")
+
+        proxy.to_drop, proxy.meanwhile = 2, lambda: other.update("k", lambda names: [*names, "other"])
+        await store.update("k", lambda names: [*(names or []), "me"])
+        assert (await store.get("k")).value == ["me", "other", "other"]
+
+
+async def test_a_restart_with_append_only_loses_and_repeats_nothing(tmp_path):
+    async with (
+        RedisServer(tmp_path, *DURABLE) as server,
+        stores.open(server.url) as store,
+        stores.open(server.url) as other,
+    ):
+        source, seen = rx.Subject(), []
+        draining = asyncio.create_task(oc.drain(source, sinks.Log(store, "s", end=True)))
+        following = asyncio.create_task(oc.drain(other.observe("s"), seen.append))
+        version = await store.put("k", 1)
+        for n in range(300):
+            source.on_next(*titles(n))
+            await asyncio.sleep(0.001)
+            if n % 100 == 30:
+                await server.kill()
+            if n % 100 == 70:
+                await server.start()
+        source.on_completed()
+        await asyncio.gather(draining, following)
+        assert seen == await logged(store, "s") == titles(*range(300))
+        assert await store.put("k", 2, version=version) > version
+
+
+async def test_a_follower_is_woken_again_after_its_subscription_is_cut(tmp_path):
+    async with RedisServer(tmp_path) as server, stores.open(server.url) as store:
+        follower = asyncio.create_task(collect(store.follow("s")))
+        await until(lambda: server.client.pubsub_channels("*:s:s"))
+        await server.client.client_kill_filter(_type="pubsub")
+        await store.append("s", titles("a"), end=True)
+        assert await asyncio.wait_for(follower, 10) == [(1, *titles("a"))]
+
+
+async def test_a_redis_that_stays_away_fails_writers_and_followers_once_patience_ends(tmp_path):
+    async with RedisServer(tmp_path) as server, stores.open(server.url, patience=0.2) as store:
+        follower = asyncio.create_task(collect(store.follow("s")))
+        await until(lambda: server.client.pubsub_channels("*:s:s"))
+        await server.kill()
+        for call in (store.append("s", titles("a")), follower):
+            with pytest.raises(oc.StoreError, match="cannot be reached"):
+                await call
+
+
+async def test_a_redis_that_lost_its_data_fails_a_cursor(tmp_path):
+    async with RedisServer(tmp_path) as server, stores.open(server.url) as store:
+        await store.append("s", titles("a"))
+        await server.kill()
+        await server.start()
+        with pytest.raises(oc.CursorError):
+            await collect(store.follow("s", 1))
+
+
+async def test_a_full_redis_refuses_a_whole_append_and_can_still_be_read(tmp_path):
+    events = titles(*["x" * 1000] * 100)
+    async with RedisServer(tmp_path, "--maxmemory", "4mb") as server, stores.open(server.url) as store:
+        with pytest.raises(oc.StoreError, match="maxmemory"):
+            for _ in range(100):
+                last = await store.append("s", events)
+        assert await logged(store, "s") == events * (last // 100)
+        await store.delete_stream("s")
+        await until(lambda: room(server))
+        assert await store.append("s", events) == last + 100
+
+
+async def room(server):
+    return (await server.client.info("memory"))["used_memory"] < 3_000_000

@@ -1,0 +1,135 @@
+import asyncio
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+import opencode_rx as oc
+from opencode_rx import stores
+from tests.programs import execute
+from tests.stores.events import CHILD, call, collect, logged, titles
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "store.db"
+
+
+def sql(path, query):
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.execute(query).fetchall()
+
+
+async def test_first_opens_of_one_file_all_succeed(tmp_path):
+    async def first_open(path):
+        async with stores.SQLite(path) as store:
+            return await store.append("s", titles("a"))
+
+    for attempt in range(10):
+        ends = await asyncio.gather(*[first_open(tmp_path / f"{attempt}.db") for _ in range(6)])
+        assert sorted(ends) == [1, 2, 3, 4, 5, 6]
+
+
+async def test_the_tables_can_be_read_without_the_library(path):
+    async with stores.SQLite(path) as store:
+        for stream in ("one", "two"):
+            await store.append(stream, [call("c", 0.25, CHILD, time=86_400_000)])
+    columns = "name, seq, type, session_id, root_session_id, subagent_task_id, time"
+    assert sql(path, f"SELECT {columns} FROM events JOIN streams ON id = stream")[0] == (
+        ("one", 1, "usage", "child", "root", "task", 86_400_000)
+    )
+    assert sql(path, "SELECT day, model, input_tokens, cost_usd FROM usage") == [
+        ("1970-01-02", "p/m", 10, 0.25)
+    ]
+    assert sql(path, "PRAGMA journal_mode") == [("wal",)]
+    assert path.stat().st_mode & 0o077 == 0
+
+
+async def test_retention_frees_the_rows(path):
+    async with stores.SQLite(path) as store:
+        await store.append("brief", titles(1, 2), ttl=0.01)
+        await store.changed("lease", await store.put("lease", 1, ttl=0.02))
+        await store.append("short", titles(*range(9)), keep=2)
+        await store.put("other", 1)
+    assert sql(path, "SELECT seq FROM events") == [(8,), (9,)]
+    assert sql(path, "SELECT key FROM records") == [("other",)]
+
+
+async def newer(path):
+    async with stores.SQLite(path):
+        sql(path, "PRAGMA user_version = 2")
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: path.write_text("x"), "not a database"),
+        (lambda path: path.write_text("my notes\n" * 500), "not a database"),
+        (lambda path: sql(path, "CREATE TABLE events (mine)"), "another application's"),
+        (newer, "format 2.*Upgrade"),
+    ],
+)
+async def test_a_file_that_is_not_ours_to_write_is_refused_and_left_alone(path, make, cause):
+    if asyncio.iscoroutine(made := make(path)):
+        await made
+    before = path.read_bytes()
+    with pytest.raises(oc.StoreError, match=cause):
+        async with stores.SQLite(path):
+            pass
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+async def test_a_locked_file_is_waited_for_while_the_loop_and_readers_go_on(path):
+    async with stores.SQLite(path) as store, stores.SQLite(path, patience=0.2) as hasty:
+        with closing(sqlite3.connect(path)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            waiting = asyncio.create_task(store.append("s", titles("a")))
+            with pytest.raises(oc.StoreError, match="locked"):
+                await hasty.append("s", titles("b"))
+            assert (await store.head("s")).last == 0
+        assert await waiting == 1
+
+
+async def test_an_event_that_is_not_json_fails_alone(path):
+    async with stores.SQLite(path) as store:
+        bad = store.append("s", [*titles("a"), oc.Ui(CHILD, 1, "id", "c", {"x": object()})])
+        refused, last = await asyncio.gather(bad, store.append("s", titles("b")), return_exceptions=True)
+        assert (type(refused), last) == (oc.FormatError, 1)
+
+
+async def test_a_row_deleted_by_hand_is_an_error_not_a_skip(path):
+    async with stores.SQLite(path) as store:
+        await store.append("s", titles(1, 2, 3))
+        sql(path, "DELETE FROM events WHERE seq = 2")
+        with pytest.raises(oc.StoreError, match="Event 2 is missing"):
+            await collect(store.read("s"))
+
+
+FILL = """
+import asyncio, resource, sys
+import opencode_rx as oc
+
+async def main():
+    event = oc.Title(oc.Scope("ses_1", "ses_1"), 1, "x" * 1000)
+    _, unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with oc.stores.SQLite(sys.argv[1]) as store:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, unlimited))
+        try:
+            while True:
+                last = await store.append("s", [event] * 10)
+        except oc.StoreError as error:
+            print(last, error)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+        await store.append("s", [oc.Title(event.scope, 1, "room again")])
+
+asyncio.run(main())
+"""
+
+
+async def test_a_full_disk_refuses_a_whole_append_and_the_store_goes_on_once_there_is_room(path):
+    last, message = (await execute(sys.executable, "-c", FILL, path)).out.split(" ", 1)
+    assert message.startswith(f"SQLite cannot write {path}")
+    async with stores.SQLite(path) as store:
+        assert await logged(store, "s") == titles(*["x" * 1000] * int(last), "room again")
+    assert sql(path, "PRAGMA integrity_check") == [("ok",)]
