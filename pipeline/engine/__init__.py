@@ -13,7 +13,7 @@ from opencode_rx.engine.errors import (
     ToolError,
     TooManyRuns,
 )
-from opencode_rx.engine.host import Allow, Ask, Deny, Host, Place, Turn, Verdict
+from opencode_rx.engine.host import ASK_FIRST, Allow, Ask, Deny, Host, Place, Turn, Verdict
 from opencode_rx.engine.tools import AppTools
 from opencode_rx.engine.values import (
     Actor,
@@ -28,6 +28,7 @@ from opencode_rx.engine.values import (
 )
 
 __all__ = [
+    "ASK_FIRST",
     "Actor",
     "Agent",
     "Allow",

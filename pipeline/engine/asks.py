@@ -16,8 +16,8 @@ from opencode_rx.engine.records import AskRecord, Decision, now
 from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.tables import digest
 from opencode_rx.engine.worker import log
+from opencode_rx.opencode.client import Reject
 from opencode_rx.opencode.permissions import group_of
-from opencode_rx.opencode.run import Reject
 from opencode_rx.values import Answer
 
 _ACCEPTED = ("approved", "answered")
@@ -41,8 +41,9 @@ def _grants(request: ev.ApprovalRequested) -> list[str]:
 
 
 def _call(request: ev.Ask) -> str | None:
-    approval = isinstance(request, ev.ApprovalRequested)
-    return digest(request.action, request.resources, request.arguments) if approval else None
+    if isinstance(request, ev.ApprovalRequested):
+        return digest(request.action, request.resources, request.arguments)
+    return None
 
 
 class Asks:

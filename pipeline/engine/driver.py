@@ -47,7 +47,7 @@ async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence:
     host, records, thread = setup.host, setup.records, owner.thread
     run = await records.runs.get(run_id) or await _lost(records, thread, run_id)
     turn = await setup.turn(run)
-    turn.session_id = thread.session and thread.session.session_id
+    turn.session_id = thread.session.session_id if thread.session else None
     journal = await Journal.take(records.store, run_id, fence, 0 if thread.closing else owner.active.since)
 
     def notify(ask: Ask) -> None:

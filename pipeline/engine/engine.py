@@ -166,7 +166,7 @@ class Engine:
 
     async def live_runs(self, actor: Actor | None = None) -> list[Run]:
         """The runs under way in all processes: the actor's, or everyone's."""
-        threads = await self._records.running(actor and actor.id)
+        threads = await self._records.running(actor.id if actor else None)
         by_run = {thread.history[-1]: thread for thread in threads}
         return [run.view(by_run[run.id]) for run in await self._records.load(by_run) if not run.result]
 

@@ -11,8 +11,11 @@ from opencode_rx.engine.values import Actor, Agent, Attachment, Quota
 from opencode_rx.errors import OptionError
 from opencode_rx.opencode.files import File
 from opencode_rx.opencode.options import Options, RunOptions
+from opencode_rx.opencode.permissions import Rule
 from opencode_rx.opencode.server import Server
 from opencode_rx.values import Failure
+
+ASK_FIRST = (Rule("shell", "ask"), Rule("write", "ask"), Rule("web", "ask"))
 
 
 @frozen
@@ -98,7 +101,7 @@ class Host:
         return True
 
     async def options(self, turn: Turn) -> RunOptions:
-        """Model, rules and limits, for each run. The rules follow ours: ask for shell, write and web."""
+        """Model, rules and limits, for each run. Its rules come after `ASK_FIRST`, and so win."""
         return self._options or {}
 
     async def prepare(self, turn: Turn) -> None:

@@ -20,8 +20,8 @@ from opencode_rx.engine.records import RunRecord, Stop, now
 from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.values import Allowance
 from opencode_rx.engine.worker import log
-from opencode_rx.errors import OptionError, ServerError, SlowConsumerError, StoreError
-from opencode_rx.flow import Buffer
+from opencode_rx.errors import OptionError, ServerError, StoreError
+from opencode_rx.flow import Buffer, Pace
 from opencode_rx.opencode.run import Run
 from opencode_rx.usage import NO_USAGE, UNKNOWN
 from opencode_rx.values import Failure, Status, ToolUseBlock
@@ -100,23 +100,25 @@ class Job:
     async def _attempt(self) -> ev.Result:
         """One prompt's turn. Only the loss of the store, or of the thread, raises."""
         try:
-            run = await self._open()
+            opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
+            run = await self._open(opening)
             return await self._follow(run) if run else self._ending("aborted")
-        except (StoreError, SlowConsumerError):
+        except StoreError:
             raise
         except Failed as error:
             failure = error.failure
         except (OptionError, ServerError) as error:
-            failure = Failure("option" if isinstance(error, OptionError) else "server", str(error), "init")
+            failure = Failure(
+                "invalid_option" if isinstance(error, OptionError) else "server_error", str(error), "init"
+            )
         except Exception:
             log.exception("The run %s failed.", self._run.id)
             failure = Failure("internal", "The engine failed. The application's log has the cause.")
         await self._abandon()
         return self._ending("failed", failure)
 
-    async def _open(self) -> Run | None:
+    async def _open(self, opening: Opening) -> Run | None:
         """None if the run is stopped before OpenCode can have heard of it."""
-        opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
         if self._owner.active.prompt_id:
             return (await opening.plan())()
         start = await _race(opening.plan(), self._owner.stopped())
@@ -130,7 +132,7 @@ class Job:
 
         buffer: Buffer[ev.Event] = Buffer()
         try:
-            with run.events.subscribe(buffer.put, buffer.close, buffer.close):
+            with run.events.subscribe(buffer.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
                 return cast(ev.Result, await _race(self._pump(buffer), obey()))
         finally:
             await run.detach()

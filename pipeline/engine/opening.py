@@ -9,7 +9,7 @@ from attrs import evolve
 
 from opencode_rx.engine import briefing, queue
 from opencode_rx.engine.asks import Asks
-from opencode_rx.engine.host import Place, Turn
+from opencode_rx.engine.host import ASK_FIRST, Place, Turn
 from opencode_rx.engine.journal import Journal
 from opencode_rx.engine.owner import Owner
 from opencode_rx.engine.records import ThreadRecord
@@ -18,15 +18,15 @@ from opencode_rx.engine.tables import digest
 from opencode_rx.engine.tools import SERVER
 from opencode_rx.engine.worker import log
 from opencode_rx.errors import Error, OptionError
+from opencode_rx.opencode.ids import new_prompt_id
 from opencode_rx.opencode.options import Options
-from opencode_rx.opencode.permissions import Rule, rules
-from opencode_rx.opencode.run import Run, new_prompt_id
+from opencode_rx.opencode.permissions import rules
+from opencode_rx.opencode.run import Run
 from opencode_rx.opencode.server import Server
 from opencode_rx.sessions import Binding
 from opencode_rx.values import Failure
 
 T = TypeVar("T")
-_ASKED = (Rule("shell", "ask"), Rule("write", "ask"), Rule("web", "ask"))
 
 
 class Failed(Error):
@@ -63,7 +63,7 @@ class Opening:
         here = session if session and session == _binding(session.session_id, place, server) else None
         if active.prompt_id and not here and (self._journal.begun or active.wake):
             raise Failed("server_gone", "The turn's OpenCode server was replaced.")
-        turn.server, turn.session_id = server, here and here.session_id
+        turn.server, turn.session_id = server, here.session_id if here else None
         options = await self._options(place, server)
         if not (active.prompt_id and here):
             await self._begin(place, server, here, options)
@@ -88,7 +88,6 @@ class Opening:
             text,
             session=turn.session_id,
             prompt_id=prompt_id,
-            guard=self._owner.confirm,
             **handlers,
             **options,
         )
@@ -98,9 +97,8 @@ class Opening:
     ) -> None:
         """Settles on a session, and stores it with the id of the prompt to come."""
         host, turn = self._host, self._turn
-        if not (
-            here and await _hook("reuse", host.reuse(turn)) and await server.client.exists(here.session_id)
-        ):
+        wanted = bool(here) and await _hook("reuse", host.reuse(turn))
+        if not (here and wanted and await server.client.exists(here.session_id)):
             here = _binding(await server.client.create(Options.of(title=options["title"])), place, server)
             turn.session_id, turn.new_session = here.session_id, True
             await _hook("prepare", host.prepare(turn))
@@ -119,7 +117,7 @@ class Opening:
             "title": self._owner.thread.title,
             **await _hook("options", self._host.options(turn)),
         }
-        options["permissions"] = [*_ASKED, *rules(options.get("permissions") or ())]
+        options["permissions"] = [*ASK_FIRST, *rules(options.get("permissions") or ())]
         options["agent"] = turn.agent.name or options.get("agent")
         if turn.agent.tools is not None:
             named = [f"{SERVER}_{n}" if tools and n in tools.named else n for n in turn.agent.tools]
@@ -129,9 +127,10 @@ class Opening:
             await self._reserve(place, server)
             roles = tuple(await _hook("roles", self._host.roles(turn.actor)))
             options["permissions"] += tools.rules(turn.agent, roles)
+            self._pass = tools.issue(turn.actor.id, place.key)  # kept for as long as the turn lasts
             options["mcp"] = {
                 **(options.get("mcp") or {}),
-                SERVER: tools.registration(turn.actor.id, place.key),
+                SERVER: self._pass.server,
             }
         return options
 

@@ -66,7 +66,7 @@ class ThreadRecord:
         return bool(self.active or self.closing or self.deleted)
 
     def view(self) -> Thread:
-        active = self.active and self.active.run_id
+        active = self.active.run_id if self.active else None
         return Thread(self.id, self.title, self.created_at, self.updated_at, active, self.queue, self.paused)
 
 

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar, get_type_hints
+from weakref import WeakValueDictionary
 
 import jwt
 import msgspec
@@ -67,6 +68,14 @@ class Tool:
         return output if isinstance(output, str) else msgspec.json.encode(output).decode()
 
 
+@frozen
+class Pass:
+    """An actor's registration of the tools with one server."""
+
+    server: RemoteMcp
+    expires: int  # seconds since 1970
+
+
 class AppTools:
     """`url` is where OpenCode reaches the route `Engine.serve_tools`.
 
@@ -80,6 +89,7 @@ class AppTools:
         self._url = RemoteMcp(url).url
         self._key = hashlib.sha256((secret or secrets.token_hex()).encode()).digest()
         self.has_secret = secret is not None
+        self._passes: WeakValueDictionary[tuple[str, str], Pass] = WeakValueDictionary()
         self.named: dict[str, Tool] = {}
 
     def read(self, *, roles: Iterable[str] = ()) -> Callable[[F], F]:
@@ -117,11 +127,20 @@ class AppTools:
             if tool.permits(agent, roles)
         ]
 
-    def registration(self, actor_id: str, server_key: str) -> RemoteMcp:
-        """The token is the same in every process for half its life, so registering it again is a no-op."""
-        issued = int(time.time()) // (LIFETIME // 2) * (LIFETIME // 2)
-        claims = {"sub": actor_id, "server": server_key, "aud": _AUDIENCE, "exp": issued + LIFETIME}
-        return RemoteMcp(self._url, {"Authorization": f"Bearer {jwt.encode(claims, self._key, 'HS256')}"})
+    def issue(self, actor_id: str, server_key: str) -> Pass:
+        """All processes sign the same token for half its life, and then the next.
+
+        A turn's token cannot be replaced under it, so turns that overlap share the first one's.
+        """
+        held, clock = self._passes.get((actor_id, server_key)), int(time.time())
+        if not held or held.expires <= clock:
+            expires = clock - clock % (LIFETIME // 2) + LIFETIME
+            token = jwt.encode(
+                {"sub": actor_id, "server": server_key, "aud": _AUDIENCE, "exp": expires}, self._key
+            )
+            held = Pass(RemoteMcp(self._url, {"Authorization": f"Bearer {token}"}), expires)
+        self._passes[actor_id, server_key] = held
+        return held
 
     def bearer(self, authorization: str) -> tuple[str, str] | None:
         """The actor's id and the server's key, if the header holds a good token."""
