@@ -43,7 +43,7 @@ class Log:
             else:
                 await self._route(self._stream, events)
         except BaseException:
-            self._to_end, self._end = set(), False  # an end marker says that nothing is missing
+            self._to_end, self._end = set(), False  # followers must not take this for a finished log
             raise
 
     async def _route(self, name: Callable[[Event], str], events: Sequence[Event]) -> None:

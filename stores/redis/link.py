@@ -1,12 +1,12 @@
-"""The way to Redis: a few connections, retries while it is away, and errors that name no password."""
+"""The way to Redis: one pipeline for all callers, retries while it is away, errors that name no password."""
 
 import asyncio
 import re
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from hashlib import sha1
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from redis import exceptions
@@ -15,14 +15,13 @@ from redis.backoff import ExponentialWithJitterBackoff
 from redis.client import NEVER_DECODE
 
 from opencode_rx.errors import OptionError, StoreError
+from opencode_rx.stores.batching import Batches
 
-T = TypeVar("T")
 Client = Redis | RedisCluster
 Argument = bytes | str | int
 
 FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 BACKOFF = ExponentialWithJitterBackoff(base=0.01, cap=1.0)
-_CONNECTIONS = 8
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -61,42 +60,32 @@ def client_at(url: str) -> tuple[Client, str | None]:
 class Link:
     def __init__(self, client: Client, patience: float) -> None:
         self.client = client
-        self.closed = False
+        self.batches: Batches[tuple[Argument, ...]] = Batches(self._send)
         self._patience = patience
-        self._connections = asyncio.Semaphore(_CONNECTIONS)
 
     async def run(self, script: str, keys: Sequence[str], *arguments: Argument, retry: bool = True) -> Any:
         """The script's reply, with strings as bytes. The script must be safe to run twice."""
         deadline, failures = monotonic() + self._patience * retry, 0
-        while not self.closed:
+        while True:
             try:
-                async with self._connections:
-                    return await cancellable(self._evaluate(script, len(keys), *keys, *arguments))
+                return await self._evaluate(script, len(keys), *keys, *arguments)
             except FAULTS as error:
                 if not _may_pass(error) or monotonic() >= deadline:
                     raise StoreError(_explain(error)) from error
             failures += 1
             await asyncio.sleep(BACKOFF.compute(min(failures, 10)))
-        raise StoreError("The Redis store is closed.")
 
     async def _evaluate(self, script: str, *arguments: Argument) -> Any:
-        execute: Any = self.client.execute_command
         try:
-            return await execute("EVALSHA", _digest(script), *arguments, **{NEVER_DECODE: True})
+            return await self.batches.call(("EVALSHA", _digest(script), *arguments))
         except exceptions.NoScriptError:
-            return await execute("EVAL", script, *arguments, **{NEVER_DECODE: True})
+            return await self.batches.call(("EVAL", script, *arguments))
 
-
-async def cancellable(command: Awaitable[T]) -> T:
-    """redis-py sends under `asyncio.wait_for`, which can swallow a cancellation on Python 3.11."""
-    task = asyncio.current_task()
-    assert task
-    before = task.cancelling()
-    try:
-        return await command
-    finally:
-        if task.cancelling() > before:
-            raise asyncio.CancelledError
+    async def _send(self, commands: list[tuple[Argument, ...]]) -> Any:
+        pipeline: Any = self.client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command, **{NEVER_DECODE: True})
+        return await pipeline.execute(raise_on_error=False)
 
 
 @cache

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from typing import Any
 
 from redis.exceptions import NoPermissionError
 
 from opencode_rx.stores.redis.keys import Keys
-from opencode_rx.stores.redis.link import BACKOFF, FAULTS, Link, cancellable
+from opencode_rx.stores.redis.link import BACKOFF, FAULTS, Link
 from opencode_rx.waiting import Bells
 
 
@@ -23,7 +24,7 @@ class Listener:
     def reconsider(self, topic: str) -> None:
         self._stale.add(topic)
         self._changed.set()
-        if self._task is None and self._bells.topics and not self._link.closed:
+        if self._task is None and self._bells.topics and not self._link.batches.closed:
             self._task = asyncio.create_task(self._run())
 
     async def close(self) -> None:
@@ -48,10 +49,10 @@ class Listener:
     async def _listen(self) -> None:
         self._topics, self._stale = {}, set(self._bells.topics)
         async with self._link.client.pubsub() as pubsub, asyncio.TaskGroup() as tasks:
-            await cancellable(pubsub.subscribe(self._keys.channel("")))  # connects, before two tasks use it
+            await _cancellable(pubsub.subscribe(self._keys.channel("")))  # connects, before two tasks use it
             tasks.create_task(self._subscribe(pubsub))
             while True:
-                if message := await cancellable(pubsub.get_message(timeout=None)):
+                if message := await _cancellable(pubsub.get_message(timeout=None)):
                     # A confirmation rings too: it covers whatever happened before the subscription.
                     channel = message["channel"]
                     if topic := self._topics.get(channel.decode() if isinstance(channel, bytes) else channel):
@@ -67,7 +68,19 @@ class Listener:
             new = wanted.keys() - self._topics
             self._topics.update(wanted)
             if new:
-                await cancellable(pubsub.subscribe(*new))
+                await _cancellable(pubsub.subscribe(*new))
             if unwanted:
-                await cancellable(pubsub.unsubscribe(*unwanted))
+                await _cancellable(pubsub.unsubscribe(*unwanted))
             await self._changed.wait()
+
+
+async def _cancellable(command: Awaitable[Any]) -> Any:
+    """redis-py sends under `asyncio.wait_for`, which can swallow a cancellation on Python 3.11."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        return await command
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError

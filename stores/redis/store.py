@@ -61,7 +61,7 @@ class Redis(Store):
         self._opened = True
 
     async def close(self) -> None:
-        self._link.closed = True
+        await self._link.batches.close()
         self._bells.ring_all()
         await self._listener.close()
         if self._owned:

@@ -1,5 +1,11 @@
-"""The logs in SQL. Each function runs inside a transaction, off the event loop."""
+"""The logs in SQL. Each function runs inside a transaction, off the event loop.
 
+A statement moves many rows in one step. Python gives up the GIL at every step, and a busy event loop
+takes milliseconds to give it back.
+"""
+
+import json
+from itertools import chain
 from sqlite3 import Connection
 from time import time
 
@@ -9,8 +15,13 @@ from opencode_rx.store import PAGE_BYTES
 from opencode_rx.stored import Append, Head
 
 _CHANGES_KEPT = 10_000
+_ROWS = 100
 _HEAD = """
     iif(expires_at <= :now, last_seq + 1, first_seq), last_seq, iif(expires_at <= :now, 'deleted', state)
+"""
+_LINES = """
+    SELECT count(*), group_concat(event, char(10))
+    FROM (SELECT event FROM events WHERE stream = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT -1)
 """
 
 
@@ -70,7 +81,10 @@ def _insert(db: Connection, stream: int | None, start: int, request: Append, lin
         rows.append((stream, seq, event.type, *whose, event.time, text))
         if type(event) is UsageEvent:
             calls.append((event.call_id, text, event.usage.cost_usd is not None))
-    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    for at in range(0, len(rows), _ROWS):
+        some = rows[at : at + _ROWS]
+        values = ",".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * len(some))
+        db.execute(f"INSERT INTO events VALUES {values}", list(chain.from_iterable(some)))
     if calls:
         db.executemany(
             """INSERT INTO calls VALUES (?, ?) ON CONFLICT (call_id) DO UPDATE SET event = excluded.event
@@ -84,17 +98,14 @@ def read(name: str, after: int, limit: int, db: Connection) -> tuple[Head, list[
     stream, *stands = db.execute(query, {"name": name, "now": now()}).fetchone() or (None,)
     head, size = Head(*stands), 0
     lines: list[str] = []
-    start = max(after + 1, head.first)
-    if limit and start <= head.last:
-        query = "SELECT seq, event FROM events WHERE stream = ? AND seq >= ? ORDER BY seq LIMIT ?"
-        for seq, line in db.execute(query, [stream, start, limit]):
-            if seq != start + len(lines):
-                break
-            lines.append(line)
-            if (size := size + len(line)) > PAGE_BYTES:
-                break
-        if not lines:
-            raise StoreError(f"Event {start} is missing from the stream {name!r}: it was deleted by hand.")
+    start, stop = max(after + 1, head.first), min(max(after, head.first - 1) + limit, head.last)
+    while start <= stop and size <= PAGE_BYTES:
+        end = min(start + _ROWS - 1, stop)
+        count, text = db.execute(_LINES, [stream, start, end]).fetchone()
+        if count <= end - start:
+            raise StoreError(f"Some of the events {start} to {end} of {name!r} were deleted by hand.")
+        lines += text.split("\n")
+        start, size = end + 1, size + len(text)
     return head, lines
 
 
@@ -121,4 +132,7 @@ def changes(after: int | None, db: Connection) -> tuple[int, set[str] | None]:
     latest = db.execute("SELECT coalesce(max(id), 0) FROM changes").fetchone()[0]
     if after is None or latest - after > _CHANGES_KEPT:
         return latest, None
-    return latest, {topic for (topic,) in db.execute("SELECT topic FROM changes WHERE id > ?", [after])}
+    query = "SELECT json_group_array(DISTINCT hex(topic)) FROM changes WHERE id > ?"
+    return latest, {
+        bytes.fromhex(topic).decode() for topic in json.loads(db.execute(query, [after]).fetchone()[0])
+    }

@@ -46,9 +46,9 @@ async def lossy(server, client):
     async with await asyncio.start_server(proxy.serve, "127.0.0.1", 0) as listening:
         port = listening.sockets[0].getsockname()[1]
         # A bare `Redis()` also retries by itself, ten times.
-        async with redis.Redis(host="127.0.0.1", port=port) as own:
-            async with stores.Redis(own if client == "own" else f"redis://127.0.0.1:{port}") as store:
-                yield proxy, store
+        own = redis.Redis(host="127.0.0.1", port=port)
+        async with own, stores.Redis(own if client == "own" else f"redis://127.0.0.1:{port}") as store:
+            yield proxy, store
 
 
 @pytest.mark.parametrize("client", ["from a url", "own"])

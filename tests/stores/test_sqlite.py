@@ -102,7 +102,7 @@ async def test_a_row_deleted_by_hand_is_an_error_not_a_skip(path):
     async with stores.SQLite(path) as store:
         await store.append("s", titles(1, 2, 3))
         sql(path, "DELETE FROM events WHERE seq = 2")
-        with pytest.raises(oc.StoreError, match="Event 2 is missing"):
+        with pytest.raises(oc.StoreError, match="deleted by hand"):
             await collect(store.read("s"))
 
 
