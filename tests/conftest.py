@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from opencode_rx import testing
+from opencode_rx.opencode.launch import attach
 
 pytest_plugins = ["tests.stores.fixtures"]  # `redis_url`, `cluster_url`, `store_url`, `store`
 
@@ -62,8 +63,6 @@ async def shared(_launch_once, binary):
 @pytest.fixture
 async def opencode(shared):
     """A `ScriptedServer` on the shared process. To kill or configure one, launch your own."""
-    from opencode_rx.opencode.launch import attach
-
     process, model = shared
     async with attach(process) as server:
         yield testing.ScriptedServer(server, model, process.directory, process)
@@ -73,12 +72,13 @@ async def opencode(shared):
 async def user(binary, major, tmp_path_factory):
     """A model, and the environment of a user whose `opencode` on PATH is set up to use it."""
     home = tmp_path_factory.mktemp("home")
-    (home / "opencode").symlink_to(binary)
     async with testing.ScriptedModel() as model:
         env = {
             **os.environ,
             **testing.offline(home),
-            "PATH": os.pathsep.join([str(home), str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join(
+                [str(binary.parent), str(Path(sys.executable).parent), os.environ["PATH"]]
+            ),
             "OPENCODE_CONFIG_CONTENT": json.dumps(model.config(major)),
         }
         yield model, {name: value for name, value in env.items() if value is not None}
