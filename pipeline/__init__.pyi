@@ -47,10 +47,15 @@ from .events import (
 )
 from .flow import iterate as iterate
 from .frames import Frame as Frame
+from .opencode.client import Reject as Reject
 from .opencode.files import File as File
+from .opencode.ids import new_prompt_id as new_prompt_id
+from .opencode.launch import available as available, launch as launch
 from .opencode.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
 from .opencode.options import RunOptions as RunOptions
 from .opencode.permissions import Rule as Rule
+from .opencode.run import Run as Run
+from .opencode.server import Server as Server, connect as connect
 from .opencode.skills import Skill as Skill
 from .prices import Prices as Prices, Rate as Rate
 from .sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
@@ -60,7 +65,6 @@ from .sources.file import from_file as from_file
 from .sources.http import from_sse as from_sse
 from .store import Store as Store
 from .stored import Entry as Entry, Head as Head, Record as Record
-from .opencode.launch import available as available, launch as launch
 from .usage import Usage as Usage
 from .values import (
     Choice as Choice,

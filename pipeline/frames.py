@@ -7,7 +7,7 @@ from msgspec import Struct, field, to_builtins
 from opencode_rx.sources.loose import loads
 
 if TYPE_CHECKING:
-    from opencode_rx.opencode.activity import Activity
+    from opencode_rx.opencode.live.activity import Activity
     from opencode_rx.opencode.state.session import Session
     from opencode_rx.opencode.state.sessions import Sessions
 

@@ -69,10 +69,10 @@ class Known(Body):
         return (self.parent_id, self.session_id) if self.parent_id and self.session_id else None
 
     def apply(self, session: "Session") -> None:
-        session.seen.update(dict.fromkeys(self.past))
         session.describe(self.parent_id, self.title, quietly=session.title is None and not self.whole)
-        if self.whole:
+        if self.whole and not session.seen:
             session.meter.start()
+        session.seen.update(dict.fromkeys(self.past))
 
 
 class OpenPart(Body):

@@ -34,7 +34,7 @@ def root_only() -> Operator[T, T]:
 
 
 def by_subagent() -> Operator[Event, GroupedObservable[str | None, Event]]:
-    """A group for each `subagent_task_id`, which ends with its `subagent_completed`. The root's key is None."""
+    """A group for each `subagent_task_id`, ending with its `subagent_completed`. The root's key is None."""
 
     def key(event: Event) -> str | None:
         return (

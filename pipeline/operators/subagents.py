@@ -95,7 +95,8 @@ class AttributeSubagents(Stage):
                 stopped: Status = "aborted" if event.status == "aborted" else "failed"
                 self._complete(task, event, "completed" if task.succeeded else stopped)
         if is_root:
-            return self.emit(event)
+            self.emit(event)
+            return
         for task in list(self._tasks.get(self._parents.get(key, key), {}).values()):
             if task.link.child_session_id == event.session_id:
                 self._complete(task, event, event.status)

@@ -62,7 +62,8 @@ class SummarizeTurns(Stage):
     @on(TurnEnded)
     def _ended(self, event: TurnEnded) -> None:
         if not _at_root(event):
-            return self.emit(event)
+            self.emit(event)
+            return
         key = event.origin, event.session_id
         tally = self._tallies.pop(key, None) or _Tally()
         summary = tally.output, tally.usage or NO_USAGE, self._todos.get(key), tally.context_size

@@ -23,7 +23,8 @@ class Unify(Stage):
             if frame.origin not in self._servers:
                 self._servers[frame.origin] = Sessions(frame.origin, self.out)
             if body.session_id is None:
-                return body.apply_to_all(self._servers[frame.origin])
+                body.apply_to_all(self._servers[frame.origin])
+                return
             session = self._servers[frame.origin].get(body.session_id)
         if frame.time:
             session.time = frame.time

@@ -9,7 +9,7 @@ async def create(http: Http, options: Options) -> str:
     return str(session["id"])
 
 
-async def prompt(http: Http, session: str, prompt_id: str, text: str, options: Options) -> None:
+async def prompt(http: Http, session: str, prompt_id: str | None, text: str, options: Options) -> None:
     provider, _, model = (options.model or "").partition("/")
     body = {
         "messageID": prompt_id,

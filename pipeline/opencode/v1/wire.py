@@ -4,8 +4,8 @@ from typing import Any
 
 from opencode_rx.events import ApprovalRequested, Retry, UserInputRequest
 from opencode_rx.frames import Body, Wire
-from opencode_rx.opencode.activity import Activity
 from opencode_rx.opencode.dialect import Dialect, Option, TextPiece, check_depth, todos
+from opencode_rx.opencode.live.activity import Activity
 from opencode_rx.opencode.state.call import Call
 from opencode_rx.opencode.state.session import Session
 from opencode_rx.opencode.state.sessions import Sessions
@@ -177,14 +177,14 @@ class SessionStatus(Body):
 
     def mark(self, activity: Activity, time: int | None) -> None:
         activity.idle = self.status.type == "idle"
-        activity.answered &= activity.idle or activity.latest > 0
 
     def apply(self, session: Session) -> None:
         status = self.status
         if status.type == "idle":
-            return session.idle()
-        session.newborn = False
-        session.busy()
+            session.idle()
+        else:
+            session.newborn = False
+            session.busy()
         if status.type == "retry":
             session.emit(Retry, status.attempt, status.message, int(status.next) if status.next else None)
 

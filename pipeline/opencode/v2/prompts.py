@@ -16,8 +16,8 @@ async def create(http: Http, options: Options) -> str:
     return str(session["data"]["id"])
 
 
-async def prompt(http: Http, session: str, prompt_id: str, text: str, options: Options) -> None:
+async def prompt(http: Http, session: str, prompt_id: str | None, text: str, options: Options) -> None:
     if options.system:
         entry = f"/api/experimental/session/{segment(session)}/instructions/entries/opencode-rx"
         await http.request("PUT", entry, {"value": options.system})
-    await http.request("POST", f"/api/session/{segment(session)}/prompt", {"id": prompt_id, "text": text})
+    await http.request("POST", f"/api/session/{segment(session)}/prompt", {"text": text, **({"id": prompt_id} if prompt_id else {})})

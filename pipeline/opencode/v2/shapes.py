@@ -2,10 +2,29 @@
 
 from typing import Any
 
-from opencode_rx.frames import Wire
-from opencode_rx.opencode.dialect import Option, text
+from opencode_rx.frames import Body, Wire
+from opencode_rx.opencode.dialect import Dialect, Option, text
 from opencode_rx.opencode.state.call import Outcome, Task
 from opencode_rx.values import Answer, Choice, Failure, InnerCall, Question
+
+V2 = Dialect(
+    "data",
+    noise="""server.connected session.execution.started session.step.streamed session.tool.input.ended
+    session.instructions.updated session.compaction.delta session.synthetic shell.created shell.exited
+    shell.deleted worktree.resolved vcs.branch.updated project.updated integration.updated provider.updated
+    model.updated agent.updated command.updated skill.updated plugin.updated websearch.updated
+    reference.updated catalog.updated filesystem.changed""",
+)
+
+
+class Stored(Body, kw_only=True):
+    """An event that the server stores as a message, under an id made from the event's."""
+
+    event_id: str = ""
+
+    @property
+    def message_id(self) -> str:
+        return "msg_" + self.event_id[4:]
 
 
 class Model(Wire):

@@ -6,9 +6,11 @@ from attrs import define
 @define
 class Activity:
     since: int  # by the server's clock: a turn that was over before this is not read again
+    root: str
     answered: bool = True
     idle: bool = True
-    latest: int = 0
+    latest: int = 0  # when its last prompt came
+    doubted: bool = False  # a snapshot has found it idle once
 
     @property
     def open(self) -> bool:
@@ -19,4 +21,15 @@ class Activity:
         if time and time > self.latest:  # 1.x sends old prompts again
             self.since = self.since if self.open else time
             self.latest = time
-            self.answered = self.idle = False
+            self.expect()
+
+    def expect(self) -> None:
+        self.answered = self.idle = self.doubted = False
+
+    def found(self, busy: bool, unsettled: bool) -> None:
+        """A snapshot's verdict. It takes two in a row to give up on a turn that shows no end."""
+        if busy:
+            self.expect()
+        else:
+            self.doubted = unsettled and not self.doubted
+            self.answered = self.idle = not self.doubted

@@ -1,0 +1,111 @@
+"""What REST holds of a tree of sessions, as frames for the same mapping as the stream's."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from heapq import merge
+
+from attrs import define, field
+
+from opencode_rx.frames import Body, Frame
+from opencode_rx.opencode.client import Client, Info, PastTurn, Pending
+from opencode_rx.opencode.notes import Known, State, Total
+
+NOW = 2**62  # as `since`: later than all that is stored
+
+
+@define
+class Member:
+    """One session of the tree."""
+
+    info: Info
+    turns: list[PastTurn] = field(factory=list)  # to be replayed
+    past: PastTurn | None = None  # the one before those
+    asks: list[Pending] = field(factory=list)
+    busy: bool = False
+
+    def opening(self) -> Frame:
+        past = frozenset(self.past.ids if self.past else ())
+        return self._note(Known(self.info.parent_id, self.info.title, past, whole=not self.past))
+
+    def story(self) -> list[Frame]:
+        frames = [frame for turn in self.turns for frame in turn.frames]
+        if self.info.total:  # after all the steps that it counts, and before the turn's end
+            at = len(frames) - (bool(self.turns) and self.turns[-1].ended)
+            frames.insert(at, self._note(Total(self.info.total), frames[at - 1].time if at else None))
+        return frames
+
+    def closing(self) -> list[Frame]:
+        """1.x goes on listing the asks of a turn that was aborted."""
+        open_ids = {None, *(self.turns[-1].open_ids if self.turns else ())}
+        asks = [self._note(ask.body) for ask in self.asks if ask.message_id in open_ids]
+        return [*asks, self._note(State(self.busy, frozenset(ask.id for ask in self.asks)))]
+
+    def _note(self, body: Body, time: int | None = None) -> Frame:
+        body.session_id = self.info.id
+        return Frame(body=body, time=time)
+
+
+def frames(members: list[Member]) -> list[Frame]:
+    """`members` has parents first, which also settles a tie in time: a call precedes its child."""
+    return [
+        *(member.opening() for member in members),
+        *merge(*(member.story() for member in members), key=lambda frame: frame.time or 0),
+        *(frame for member in members for frame in member.closing()),
+    ]
+
+
+@define
+class Reading:
+    """One pass over a tree. The stream is already open, so what happens meanwhile is not missed."""
+
+    client: Client
+    busy: set[str]  # before the pass
+    since: Callable[[str], int | None]  # where the reader has a session's own cursor
+    follow: Callable[[str], None]  # told of each session before it is read
+
+    async def tree(self, root: str, since: int) -> list[Member]:
+        members = await self._branch(root, since)
+        busy = await self.client.busy()
+        for member in members:
+            member.busy = member.info.id in self.busy or member.info.id in busy
+        return members
+
+    async def start_of_work(self, root: str) -> int:
+        """When the oldest turn that is now running began: the root's, or a background child's."""
+        if not self.busy:
+            return NOW
+        family = [root, *(child.id for child in await self.client.children(root))]
+        starts = [await self._start_of_turn(session) for session in family if session in self.busy]
+        return min(starts, default=NOW)
+
+    async def _start_of_turn(self, session: str) -> int:
+        async with aclosing(self.client.history(session)) as pages:
+            async for turns, whole in pages:
+                if whole or len(turns) > 1:
+                    break
+        if not turns or (turns[-1].ended and session in await self.client.busy()):  # its prompt is to come
+            return NOW
+        return turns[-1].start
+
+    async def _branch(self, session: str, since: int) -> list[Member]:
+        self.follow(session)
+        own = self.since(session)
+        since = since if own is None else own
+        asks = await self.client.pending(session) if since < NOW else []
+        turns = await self._turns(session, since)
+        info = await self.client.info(session)
+        replayed = [turn for turn in turns if turn.last >= since]
+        past = turns[-len(replayed) - 1] if len(turns) > len(replayed) else None
+        member = Member(info or Info(session, None, None, None, 0), replayed, past, asks)
+        children = await self.client.children(session) if info and since < NOW else []
+        active = [child.id for child in children if child.updated >= since or child.id in self.busy]
+        branches = await asyncio.gather(*(self._branch(child, since) for child in active))
+        return [member, *(each for branch in branches for each in branch)]
+
+    async def _turns(self, session: str, since: int) -> list[PastTurn]:
+        async with aclosing(self.client.history(session)) as pages:
+            async for turns, whole in pages:
+                if whole or (turns and turns[0].last < since):
+                    break
+        return turns

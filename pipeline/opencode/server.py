@@ -1,0 +1,177 @@
+"""A running OpenCode of either version."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Unpack
+from weakref import WeakValueDictionary
+
+import aiohttp
+from attrs import define, evolve, field, frozen
+from reactivex import Observable, defer
+
+from opencode_rx.errors import AuthError, OptionError, ServerError
+from opencode_rx.frames import Frame
+from opencode_rx.opencode.answering import Handlers, OnApproval, OnQuestion
+from opencode_rx.opencode.client import Client
+from opencode_rx.opencode.http import Http
+from opencode_rx.opencode.live.feed import Feed
+from opencode_rx.opencode.live.link import Link
+from opencode_rx.opencode.options import Options, RunOptions
+from opencode_rx.opencode.run import Request, Run
+from opencode_rx.opencode.v1.client import V1Client
+from opencode_rx.opencode.v2.client import V2Client
+from opencode_rx.sources.http import credentials
+
+# Each version answers the other's route with its web page. The last two are those of early 2.0 releases.
+_PROBES: dict[str, type[Client]] = {
+    "/global/health": V1Client,
+    "/api/info": V2Client,
+    "/api/status": V2Client,
+    "/api/health": V2Client,
+}
+
+
+@asynccontextmanager
+async def connect(
+    url: str, *, password: str | None = None, directory: str | os.PathLike[str] | None = None
+) -> AsyncIterator["Server"]:
+    """Connects to a running server. The password is by default `OPENCODE_SERVER_PASSWORD`.
+
+    `directory` is the project, as a path on the server's machine; by default the server's own.
+    """
+    address, headers = credentials(url, password)
+    async with (
+        aiohttp.ClientSession(
+            headers=headers, connector=aiohttp.TCPConnector(keepalive_timeout=4)
+        ) as requests,
+        aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as streams,
+    ):
+        http = Http(requests, str(address.with_query(None)).rstrip("/"))
+        kind, version = await _detect(http)
+        http = evolve(
+            http, directory=os.fspath(directory) if directory else None, directory_key=kind.directory_key
+        )
+        shared = _Shared(streams)
+        server = Server(kind(http, version), shared)
+        try:
+            await server.link.open()
+            yield server
+        finally:
+            await shared.close()
+
+
+async def _detect(http: Http) -> tuple[type[Client], str]:
+    for path, kind in _PROBES.items():
+        try:
+            answer = await http.request("GET", path)
+        except ServerError as error:
+            if error.status is None or isinstance(error, AuthError):
+                raise
+            continue
+        match answer:
+            case {"version": str(version)} | {"data": {"version": str(version)}}:
+                return kind, version
+    raise ServerError(f"What answers at {http.url} is not OpenCode: no health route gives a version.", 404)
+
+
+@define
+class _Shared:
+    """What the directories of one connection have in common."""
+
+    streams: aiohttp.ClientSession
+    servers: dict[str | None, "Server"] = field(factory=dict)
+    runs: set[Run] = field(factory=set)
+    locks: WeakValueDictionary[str, asyncio.Lock] = field(factory=WeakValueDictionary)
+
+    async def close(self) -> None:
+        for link in {server.link for server in self.servers.values()}:
+            await link.close()
+        await asyncio.gather(*(run.close() for run in list(self.runs)))
+
+
+class Server:
+    """Made by `connect` or `launch`."""
+
+    def __init__(self, client: Client, shared: _Shared, link: Link | None = None) -> None:
+        self.client = client
+        self.version = client.version
+        self.url = client.http.url
+        self.directory = client.http.directory
+        self.link = link or Link(client, shared.streams)
+        self._shared = shared
+        shared.servers[self.directory] = self
+
+    def __repr__(self) -> str:
+        return f"<OpenCode {self.version} at {self.url}>"
+
+    @property
+    def frames(self) -> Observable[Frame]:
+        """All sessions, with gaps repaired. A subscriber first gets the turns that are under way."""
+        return defer(lambda _: Feed(self.link, self.client).frames())
+
+    def session(self, id: str) -> "Session":
+        return Session(self, id)
+
+    def within(self, directory: str | os.PathLike[str]) -> "Server":
+        """The same server, for another project."""
+        client, path = self.client, os.fspath(directory)
+        return self._shared.servers.get(path) or Server(
+            type(client)(evolve(client.http, directory=path), self.version),
+            self._shared,
+            self.link if client.one_stream else None,
+        )
+
+    def run(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        prompt_id: str | None = None,
+        on_approval: OnApproval | None = None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Starts a turn, in a new session or in `session` once that is at rest.
+
+        With a `prompt_id` that the session already holds, nothing is sent: the run gives that turn again.
+        """
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise OptionError("The prompt must be some text.")
+        request = Request(prompt, session, prompt_id, Options.of(**options))
+        return self._start(request, Handlers(on_approval, on_question))
+
+    def attach(
+        self,
+        session: str,
+        *,
+        after: str,
+        skip: int = 0,
+        on_approval: OnApproval | None = None,
+        on_question: OnQuestion | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Follows the turn of the prompt `after`, or one `skip` turns later, waiting for it if need be."""
+        request = Request(None, session, after, Options.of(**options), skip)
+        return self._start(request, Handlers(on_approval, on_question))
+
+    def _start(self, request: Request, handlers: Handlers) -> Run:
+        run = Run(self, request, handlers, on_done=self._shared.runs.discard)
+        self._shared.runs.add(run)
+        return run
+
+    def lock(self, session: str) -> asyncio.Lock:
+        """Held by a session's run, since OpenCode would fold two prompts into one turn."""
+        return self._shared.locks.setdefault(session, asyncio.Lock())
+
+
+@frozen
+class Session:
+    server: Server
+    id: str
+
+    @property
+    def frames(self) -> Observable[Frame]:
+        """Like `Server.frames`, for this session and its descendants alone, and at no cost to others."""
+        return defer(lambda _: Feed(self.server.link, self.server.client, self.id).frames())
