@@ -1,7 +1,10 @@
 """Lines on a terminal: in colour, wrapped, and above a live view of what is under way."""
 
 import sys
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from threading import RLock, Thread
 from typing import TextIO
 from zlib import crc32
 
@@ -13,6 +16,7 @@ from rich.text import Text
 
 from opencode_rx.sinks.console.transcript import Line
 
+FRAME = 1 / 20  # seconds
 _LABELS = ("blue", "green", "yellow", "magenta", "cyan")
 
 
@@ -21,21 +25,25 @@ class Screen:
         self._console = Console(file=file)
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
+        # Rich's own refresh can redraw in the middle of a print, which then erases a finished line.
+        self._drawing = RLock()
 
     def show(self, lines: list[Line], status: list[Line], progress: str | None) -> None:
-        if progress is None:
-            self.clear()
-        else:
-            self._spinner.text = Text(progress, "dim")
-            room = max(self._console.height - 2, 1)  # what scrolls away cannot be erased
-            self._pin(Group(self._draw(list(self._rows(status[-room:]))[-room:]), self._spinner))
-        if lines:
-            self._console.print(self._draw(self._rows(lines)), crop=False)
+        with self._drawing:
+            if progress is None:
+                self.clear()
+            else:
+                self._spinner.text = Text(progress, "dim")
+                room = max(self._console.height - 2, 1)  # what scrolls away cannot be erased
+                self._pin(Group(self._draw(list(self._rows(status[-room:]))[-room:]), self._spinner))
+            if lines:
+                self._console.print(self._draw(self._rows(lines)), crop=False)
 
     def clear(self) -> None:
-        if self._live:
-            self._live.stop()
-            self._live = None  # started again, it would erase as many rows as it last had
+        with self._drawing:
+            if self._live:
+                self._live.stop()
+                self._live = None  # started again, it would erase as many rows as it last had
 
     def _pin(self, view: Group) -> None:
         if self._live:
@@ -45,11 +53,20 @@ class Screen:
             view,
             console=self._console,
             transient=True,
-            refresh_per_second=15,
+            auto_refresh=False,
             redirect_stdout=sys.stdout.isatty(),  # the program's own output goes above the view
             redirect_stderr=sys.stderr.isatty(),
         )
         self._live.start(refresh=True)
+        Thread(target=self._animate, args=[self._live], daemon=True).start()
+
+    def _animate(self, live: Live) -> None:
+        with suppress(OSError):  # the terminal has gone, as the next write will report
+            while live.is_started:
+                time.sleep(FRAME)
+                with self._drawing:
+                    if live.is_started:
+                        live.refresh()
 
     def _draw(self, rows: Iterable[list[tuple[str, str]]]) -> Segments:
         style = self._console.get_style

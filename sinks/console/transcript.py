@@ -80,7 +80,7 @@ class Transcript:
         lines = []
         for voice in sorted(self._voices.values(), key=lambda voice: (str(voice.root), voice.path)):
             if voice.path:
-                doing = inert(brief(voice.tail[-60:] or voice.doing))
+                doing = inert(brief(voice.tail[-60:] or voice.doing or "working"))
                 lines.append(Line(_PIPE * (len(voice.path) - 1) + _BRANCH, voice.label, "", doing, "dim"))
             elif voice.unfinished:
                 lines.append(Line("", "", "", inert(voice.tail), voice.style))

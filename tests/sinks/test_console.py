@@ -1,11 +1,13 @@
 import asyncio
 import io
 import threading
+import time
 import unicodedata
 
 import pyte
 import pytest
 from hypothesis import given, strategies as st
+from rich.segment import Segments
 
 import opencode_rx as oc
 from opencode_rx import sinks
@@ -183,6 +185,19 @@ async def test_a_terminal_shows_open_lines_subagents_and_the_running_cost_until_
         "✓ completed · 1,050 tokens · $0.2500",
     ]
     assert not terminal.cursor_hidden
+
+
+async def test_the_live_view_never_erases_a_finished_line(terminal, monkeypatch):
+    monkeypatch.setattr("opencode_rx.sinks.console.screen.FRAME", 0.001)
+    render = Segments.__rich_console__
+    monkeypatch.setattr(Segments, "__rich_console__", lambda *given: time.sleep(0.002) or render(*given))
+    sink = sinks.Console(terminal)
+    for number in range(15):
+        await sink.write([text(f"{number}")])
+        await asyncio.sleep(0.01)
+        await sink.write([text("\n")])
+    await sink.close()
+    assert terminal.rows() == [str(number) for number in range(15)]
 
 
 async def test_a_long_line_wraps_inside_its_branch(terminal):
