@@ -121,9 +121,9 @@ async def test_a_redis_that_lost_its_data_fails_a_cursor(tmp_path):
 
 async def test_a_full_redis_refuses_a_whole_append_and_can_still_be_read(tmp_path):
     events = titles(*["x" * 1000] * 100)
-    async with RedisServer(tmp_path, "--maxmemory", "4mb") as server, stores.open(server.url) as store:
+    async with RedisServer(tmp_path, "--maxmemory", "16mb") as server, stores.open(server.url) as store:
         with pytest.raises(oc.StoreError, match="maxmemory"):
-            for _ in range(100):
+            for _ in range(200):
                 last = await store.append("s", events)
         assert await logged(store, "s") == events * (last // 100)
         await store.delete_stream("s")
@@ -132,4 +132,4 @@ async def test_a_full_redis_refuses_a_whole_append_and_can_still_be_read(tmp_pat
 
 
 async def room(server):
-    return (await server.client.info("memory"))["used_memory"] < 3_000_000
+    return (await server.client.info("memory"))["used_memory"] < 8_000_000
