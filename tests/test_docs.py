@@ -30,11 +30,9 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize(("code", "major"), EXAMPLES)
-async def test_an_example_runs_as_a_script_of_its_own(code, user, shared, request, tmp_path):
-    _, env = user
-    env |= {"OPENCODE_URL": shared[0].url, "OPENCODE_SERVER_PASSWORD": shared[0].password}
-    if "REDIS_URL" in code:
-        env["REDIS_URL"] = request.getfixturevalue("redis_url")
+async def test_an_example_runs_as_a_script_of_its_own(code, user, shared, redis_url, tmp_path):
+    (model, env), (process, its_model) = user, shared
+    env |= {"OPENCODE_URL": process.url, "OPENCODE_SERVER_PASSWORD": process.password, "REDIS_URL": redis_url}
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests/recordings").symlink_to(CHECKOUT / "tests/recordings")
     (tmp_path / "example.py").write_text(code)
@@ -42,6 +40,8 @@ async def test_an_example_runs_as_a_script_of_its_own(code, user, shared, reques
     runner = ("-m", "pytest", "--asyncio-mode=auto") if has_tests else ()
     done = await execute(sys.executable, *runner, "example.py", env=env, cwd=tmp_path)
     assert done.status == 0 and "Traceback" not in done.err, done.out + done.err
+    if "server.run(" in code and "testing" not in code:  # a run that fails does not raise
+        assert model.requests or its_model.requests, f"No turn reached the model: {done.out}"
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

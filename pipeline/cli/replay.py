@@ -1,10 +1,11 @@
 import asyncio
 import sys
+from collections import deque
 
 import click
 from reactivex.operators import do_action
 
-from opencode_rx import drain, from_file, operators as op
+from opencode_rx import Event, drain, from_file, operators as op
 from opencode_rx.cli.output import json_option, output
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.terminal import one_line
@@ -19,11 +20,11 @@ def replay(file: str, session: str | None, as_json: bool, store: str | None, str
     """Play FILE, a recording of the event stream of OpenCode 1.x or 2.x. `-` is standard input."""
     frames = from_file(sys.stdin.buffer if file == "-" else file, origin="recording")
     events = (frames.pipe(op.for_session(session)) if session else frames).pipe(op.standard())
-    seen: set[str] = set()
+    seen: deque[Event] = deque(maxlen=1)
 
     async def play() -> None:
         async with store_sinks(store, stream) as more:
-            await drain(events.pipe(do_action(lambda event: seen.add(event.type))), output(as_json), *more)
+            await drain(events.pipe(do_action(seen.append)), output(as_json), *more)
 
     asyncio.run(play())
     if not seen:
