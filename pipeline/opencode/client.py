@@ -14,6 +14,7 @@ from opencode_rx.events import Ask
 from opencode_rx.frames import Body, Frame
 from opencode_rx.opencode.http import Http
 from opencode_rx.opencode.options import Options
+from opencode_rx.opencode.plan import Parts
 from opencode_rx.usage import Usage
 from opencode_rx.values import Answer
 
@@ -48,6 +49,7 @@ class PastTurn:
     frames: list[Frame] = field(factory=list)
     ids: set[str] = field(factory=set)  # of its messages
     open_ids: set[str] = field(factory=set)
+    spent: list[Usage] = field(factory=list)  # where the session has a total
     ended: bool = False
 
     def add(self, time: int | None, body: Body) -> None:
@@ -94,6 +96,7 @@ class Shared(Generic[T]):
 
 
 class Client(ABC):
+    parts: ClassVar[Parts]
     directory_key: ClassVar[str]
     one_stream: ClassVar[bool]  # whether one stream carries all directories
     names_mcp_caller: ClassVar[bool]  # whether an MCP call says which session makes it
@@ -109,6 +112,10 @@ class Client(ABC):
             return msgspec.convert(await self.request("GET", path, None, **query), kind)
         except (msgspec.ValidationError, RecursionError) as error:
             raise ServerError(f"OpenCode answered GET {path} in an unknown form: {error}.", 502) from error
+
+    async def create(self, options: Options) -> str:
+        """A new session, with `options.title`. A run gives it the rest."""
+        return await self.parts.prompts.create(self.http, options)
 
     async def exists(self, session: str) -> bool:
         return await self.info(session) is not None
@@ -151,12 +158,6 @@ class Client(ABC):
     @abstractmethod
     async def covers(self, directory: str) -> bool:
         """Whether this client's stream and status include the sessions of `directory`."""
-
-    @abstractmethod
-    async def create(self, options: Options) -> str: ...
-
-    @abstractmethod
-    async def prompt(self, session: str, prompt_id: str | None, text: str, options: Options) -> None: ...
 
     @abstractmethod
     async def reply(self, ask: Ask, reply: Reply) -> None:

@@ -12,7 +12,13 @@ Config = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
 Env = Mapping[str, str | None]
 
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
-_ADDITIVE = {"instructions", "permissions", "plugin", "plugins"}  # lists to which a later layer adds
+_ADDITIVE = {
+    "instructions",
+    "permissions",
+    "plugin",
+    "plugins",
+    "skills",
+}  # lists to which a later layer adds
 
 
 def environment(changes: Env) -> dict[str, str]:

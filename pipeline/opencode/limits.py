@@ -1,6 +1,8 @@
-"""Whether a run has reached one of its limits, from its tree's events and a clock that the caller reads."""
+"""Whether a run has reached one of its limits, from the events of its whole tree."""
 
+import asyncio
 import math
+from collections.abc import Callable
 
 from opencode_rx.events import (
     ApprovalRequested,
@@ -26,14 +28,15 @@ _NEVER: Deadline = (math.inf, None)
 
 
 class Limits:
-    """The `kind` of a failure is the name of the option.
+    """Pure: the caller reads the clock. The `kind` of a failure is the name of the option.
 
     A spent budget stops the run once another model call is certain, so a final answer is never thrown away.
     """
 
     def __init__(self, options: Options, now: float) -> None:
         self._options = options
-        self._began = self._heard = now
+        self._began = now
+        self._heard: float | None = None  # a run that waits for its turn is not idle
         self._calls: dict[str, tuple[ToolUse, float]] = {}  # the tools at work, and since when
         self._asks: dict[str, Ask] = {}
         self._steps: set[str] = set()  # a retry starts the same step again
@@ -72,7 +75,7 @@ class Limits:
         options, due = self._options, [_NEVER]
         if limit := options.timeout:
             due.append((self._began + limit, Failure("timeout", f"The run took more than {limit:g} s.")))
-        if (limit := options.idle_timeout) and not self._calls and not self._asks:
+        if (limit := options.idle_timeout) and self._heard is not None and not (self._calls or self._asks):
             due.append((self._heard + limit, Failure("idle_timeout", f"Nothing happened for {limit:g} s.")))
         if limit := options.tool_timeout:
             due += [
@@ -107,6 +110,36 @@ class Limits:
                 "max_cost_usd", f"A call to {call.model} has no price, so the limit cannot be kept."
             )
         return None
+
+
+class Watch:
+    """`Limits` on the event loop's clock."""
+
+    def __init__(self, options: Options, on_reached: Callable[[Failure], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._limits = Limits(options, self._loop.time())
+        self._on_reached = on_reached
+        self._timer: asyncio.TimerHandle | None = None
+        self._arm()
+
+    def see(self, event: Event) -> None:
+        if failure := self._limits.see(event, self._loop.time()):
+            self._on_reached(failure)
+        elif not isinstance(event, Delta):  # a delta can only put the deadline off, as `_ring` will find
+            self._arm()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _arm(self) -> None:
+        self.close()
+        when, failure = self._limits.deadline()
+        self._timer = self._loop.call_at(when, self._ring) if failure else None
+
+    def _ring(self) -> None:
+        when, failure = self._limits.deadline()
+        self._on_reached(failure) if failure and when <= self._loop.time() else self._arm()
 
 
 def _holds(ask: Ask, call: ToolUse) -> bool:

@@ -106,6 +106,11 @@ class Options:
         if self.read_only and (clash := {"shell", "write", "*"}.intersection(self.tools or ())):
             raise OptionError(f"A read-only run cannot have {' or '.join(sorted(clash))} among its tools.")
 
+    @property
+    def limited(self) -> bool:
+        clocks = self.timeout or self.idle_timeout or self.tool_timeout
+        return bool(clocks or self.max_steps or self.max_tokens or self.max_cost_usd)
+
     @classmethod
     def of(cls, **given: Unpack[RunOptions]) -> Self:
         if fixed := sorted(given.keys() & _AT_LAUNCH):

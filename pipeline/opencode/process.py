@@ -12,11 +12,11 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 from opencode_rx.errors import LaunchError
 from opencode_rx.opencode import guard
-from opencode_rx.opencode.environment import Config, Env, configured, environment, for_version
+from opencode_rx.opencode.environment import Config, Env, configured, environment, for_version, overlay
 
 StrPath = str | os.PathLike[str]
 
@@ -78,6 +78,13 @@ class Process:
             await self.stop()
             self._major = int(said[1])
         return self._major
+
+    def amend(self, more: dict[str, Any]) -> None:
+        """Lays `more` over the configuration, from the next start on."""
+        base = self._config
+        self._config = (
+            (lambda major: overlay(base(major), more)) if callable(base) else overlay(base or {}, more)
+        )
 
     async def start(self) -> None:
         """Returns when the server listens."""

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve, frozen
+from attrs import evolve
 from reactivex import Observable
 
-from opencode_rx.errors import Error, ServerError
+from opencode_rx.errors import Error, OptionError, ServerError
 from opencode_rx.events import (
     Ask,
     AssistantMessage,
@@ -23,34 +23,20 @@ from opencode_rx.events import (
 )
 from opencode_rx.flow import observe
 from opencode_rx.opencode.answering import Answering, Handlers
-from opencode_rx.opencode.live.feed import Feed
+from opencode_rx.opencode.driver import STOP_WITHIN, Driver, Request
+from opencode_rx.opencode.floor import Floor
+from opencode_rx.opencode.limits import Watch
 from opencode_rx.opencode.notes import Halt
-from opencode_rx.opencode.options import Options
+from opencode_rx.opencode.plan import RefusedError
+from opencode_rx.opencode.secrecy import described, redacted
 from opencode_rx.opencode.state.turn import NO_ANSWER
 from opencode_rx.opencode.transcript import Transcript
-from opencode_rx.operators.standard import standard
 from opencode_rx.values import Failure, Scope, Status
 
 if TYPE_CHECKING:
     from opencode_rx.opencode.server import Server
 
-START_WITHIN = 25  # seconds for an idle server to begin on a prompt that it has accepted
-STOP_WITHIN = 10  # seconds for an aborted turn to wind down
-
-
-@frozen
-class Request:
-    prompt: str | None  # None only follows
-    session: str | None
-    prompt_id: str | None
-    options: Options
-    skip: int = 0
-
-
-class _RefusedError(Error):
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.kind = kind
+_UNWATCHED = "A background subagent is still at work, and this run's limits end with its result."
 
 
 class Run:
@@ -59,21 +45,21 @@ class Run:
     def __init__(
         self, server: "Server", request: Request, handlers: Handlers, on_done: Callable[["Run"], None]
     ) -> None:
-        self.session_id = request.session
-        self._server = server
-        self._request = request
         self._handlers = handlers
         self._transcript = Transcript()
-        self._feed: Feed | None = None
+        self._floor = Floor(self._begin)
+        self._driver = Driver(server, request, self._floor)
         self._answering: Answering | None = None
-        self._earlier: list[Event] | None = []  # since the last result, while our turn is yet to come
-        self._asks: dict[str, Ask] = {}
-        self._to_skip: int | None = None  # results before ours; None until we know
-        self._at_rest, self._begun = asyncio.Event(), asyncio.Event()
-        self._at_rest.set()
-        self._aborted = False
-        self._task = asyncio.create_task(self._drive())
+        self._stopping: asyncio.Task[None] | None = None
+        self._limit: Failure | None = None  # the one that was reached
+        self._watch = Watch(request.options, self._stop) if request.options.limited else None
+        self._task = asyncio.create_task(self._driver.drive(self._on_event, self._fail))
         self._task.add_done_callback(lambda _: on_done(self))
+
+    @property
+    def session_id(self) -> str | None:
+        """None until a new session is made."""
+        return self._driver.session
 
     @property
     def events(self) -> Observable[Event]:
@@ -103,22 +89,19 @@ class Run:
                 return result
         raise Error("This run was detached, so it has no result.")
 
+    async def steer(self, text: str) -> None:
+        """Adds a message to the turn. The model gets it after the step that it is on."""
+        if not isinstance(text, str) or not text.strip():
+            raise OptionError("A message must be some text.")
+        await self._driver.begun.wait()
+        if self._transcript.closed or self._stopping:
+            raise Error("The turn has ended, so it cannot be steered. Start another run on its session.")
+        await self._driver.steer(text)
+
     async def abort(self) -> None:
         """Stops the server's work, and returns once the run has its result."""
-        self._aborted = True
-        if self._earlier is None and self.session_id:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(STOP_WITHIN):
-                    await self._stop_work(self.session_id)
-        self._end("aborted", None)
+        self._stop(None)
         await asyncio.wait([self._task])
-
-    async def _stop_work(self, session: str) -> None:
-        await self._begun.wait()  # an abort that overtakes the prompt is lost
-        while not self._transcript.closed:
-            with suppress(ServerError):
-                await self._server.client.abort(session)
-            await asyncio.wait([self._task], timeout=2)
 
     async def detach(self) -> None:
         """Stops following and answering. The turn goes on at the server, and this run gets no result."""
@@ -129,162 +112,111 @@ class Run:
         self._end("failed", Failure("closed", "The connection was closed before the turn had ended."))
         await asyncio.wait([self._task])
 
-    async def _drive(self) -> None:
-        try:
-            session, newborn = await self._find_session()
-            async with self._server.lock(session):
-                await self._follow(session, newborn)
-        except Exception as error:
-            self._fail(error)
+    def _stop(self, limit: Failure | None) -> None:
+        if self._stopping or self._transcript.closed:
+            return
+        self._limit = limit
+        if self._floor.taken:
+            self._stopping = asyncio.create_task(self._stop_work())
+        else:  # nothing was sent, and all that can be ours is the subagent whose wake-up we wait for
+            self._driver.strays = self._driver.request.skip > 0
+            self._end("aborted", limit)
 
-    async def _find_session(self) -> tuple[str, bool]:
-        server, session = self._server, self.session_id
-        if session is None:
-            self.session_id = await server.client.create(self._request.options)
-            return self.session_id, True
-        if not (info := await server.client.info(session)):
-            raise _RefusedError("unknown_session", f"OpenCode at {server.url} has no session {session}.")
-        if info.directory and not await server.client.covers(info.directory):
-            self._server = server.within(info.directory)
-        return session, False
-
-    async def _follow(self, session: str, newborn: bool) -> None:
-        request, client = self._request, self._server.client
-        sent = (
-            await client.prompt_time(session, request.prompt_id)
-            if request.prompt_id and not newborn
-            else None
-        )
-        if sent is None and request.prompt is None:
-            raise _RefusedError("unknown_prompt", f"Session {session} has no prompt {request.prompt_id}.")
-        self._answering = Answering(client, self._handlers, self._transcript.add)
-        if sent is not None:
-            self._skip(request.skip)
-        feed = self._feed = Feed(self._server.link, client, session, 0 if newborn else sent)
-        events = feed.frames(newborn=newborn).pipe(standard(request.options.price))
-        with events.subscribe(self._on_event, self._fail):
-            await feed.joined.wait()
-            if sent is None and request.prompt:
-                await self._prompt(session, request.prompt)
-            await self._await_start(session, feed)
-            await asyncio.Future()  # the result cancels this
-
-    async def _prompt(self, session: str, text: str) -> None:
-        while not self._at_rest.is_set():
-            await self._at_rest.wait()
-        self._skip(0)
-        try:
-            await self._server.client.prompt(session, self._request.prompt_id, text, self._request.options)
-        except ServerError as error:
-            if error.status is None:  # only the answer may have been lost, and 1.x would run a repeat
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._begun.wait(), STOP_WITHIN)
-            if not self._begun.is_set():
-                raise
-
-    async def _await_start(self, session: str, feed: Feed) -> None:
-        waited = 0
-        while not self._begun.is_set():
-            if not self._request.skip and waited % 5 == 0:
-                feed.expect()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._begun.wait(), 1)
-            waited = waited + 1 if self._earlier is None else 0
-            if waited >= START_WITHIN and not self._begun.is_set():
-                if not await self._is_busy(session):
-                    raise _RefusedError(NO_ANSWER.kind, NO_ANSWER.message)
-                waited = 0
-
-    async def _is_busy(self, session: str) -> bool:
-        client = self._server.client
-        family = [session, *(child.id for child in await client.children(session))]
-        return not (await client.busy()).isdisjoint(family)
-
-    def _skip(self, results: int) -> None:
-        self._to_skip = results
-        if not results:
-            self._take_the_floor()
-
-    def _take_the_floor(self) -> None:
-        """All that follows is ours, and so is what a background subagent has done since the last result."""
-        earlier, self._earlier = self._earlier, None
-        if earlier is not None:
-            request, scope = self._request, self._scope()
-            config = {"directory": self._server.directory, "agent": request.options.agent}
-            self._transcript.add(RunStarted(scope, None, self._server.version, request.options.model, config))
-            for event in (*(ask for ask in self._asks.values() if ask not in earlier), *earlier):
-                self._on_event(event)
+    async def _stop_work(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STOP_WITHIN):
+                await self._driver.begun.wait()  # an abort that overtakes the prompt is lost
+                while self.session_id and not self._transcript.closed:
+                    with suppress(ServerError):
+                        await self._driver.server.client.abort(self.session_id)
+                    await asyncio.wait([self._task], timeout=2)
+        self._end("aborted", self._limit)
 
     def _on_event(self, event: Event) -> None:
-        if self._earlier is None and isinstance(event, Delta):
+        if not self._floor.taken:
+            self._floor.see(event)
+        elif isinstance(event, Delta) and not self._watch:
             self._transcript.add(event)
             return
-        if isinstance(event, Ask):
-            self._asks[event.request_id] = event
-        elif isinstance(event, Settled):
-            self._asks.pop(event.request_id, None)
-        if self._earlier is None:
-            self._on_ours(event)
         else:
-            self._on_earlier(event, self._earlier)
+            self._on_ours(event)
         if isinstance(event, WarningEvent) and event.kind == "server_gone":
             self._end("failed", Failure(event.kind, event.message))
 
-    def _on_earlier(self, event: Event, earlier: list[Event]) -> None:
-        earlier.append(event)
-        if isinstance(event, TurnStarted):
-            self._at_rest.clear()
-        elif isinstance(event, Result):
-            earlier.clear()
-            self._at_rest.set()
-            if self._to_skip:
-                self._skip(self._to_skip - 1)
+    def _begin(self, earlier: list[Event]) -> None:
+        server, plan, scope = self._driver.server, self._driver.plan, self._scope()
+        options = plan.options if plan else self._driver.request.options
+        config = {"directory": server.directory, **described(options)}
+        self._answering = Answering(server.client, self._handlers, self._add)
+        self._add(RunStarted(scope, None, server.version, plan.model if plan else options.model, config))
+        for kind, message in plan.notices if plan else ():
+            self._add(WarningEvent(scope, None, kind, message))
+        for event in earlier:
+            self._on_event(event)
 
     def _on_ours(self, event: Event) -> None:
         assert self._answering
-        if self._aborted and isinstance(event, ErrorEvent) and event.kind == NO_ANSWER.kind:
+        if self._transcript.closed:
             return
-        if self._aborted and isinstance(event, Result) and event.error and event.error.kind == NO_ANSWER.kind:
-            event = evolve(event, status="aborted", error=None)
-        self._transcript.add(event)
-        if isinstance(event, Ask) and not self._transcript.closed:
-            self._answering.offer(event)
-        elif isinstance(event, Settled):
-            self._answering.withdraw(event.request_id)
-        elif isinstance(event, TurnStarted):
-            self._begun.set()
+        if self._watch:
+            self._watch.see(event)
+        if isinstance(event, Delta):
+            self._transcript.add(event)
         elif isinstance(event, Result):
-            self._finish()
+            self._conclude(event)
+        elif not (self._stopping and isinstance(event, ErrorEvent) and event.kind == NO_ANSWER.kind):
+            self._add(event)
+            if isinstance(event, Ask):
+                self._answering.offer(event)
+            elif isinstance(event, Settled):
+                self._answering.withdraw(event.request_id)
+            elif isinstance(event, TurnStarted):
+                self._driver.begun.set()
+
+    def _conclude(self, result: Result) -> None:
+        if self._stopping:
+            if result.status == "aborted" or (result.error and result.error.kind == NO_ANSWER.kind):
+                result = evolve(result, status="aborted", error=self._limit)
+            self._driver.strays = bool(result.background)
+            result = evolve(result, background=())
+        elif self._watch and result.background:
+            self._add(WarningEvent(result.scope, result.time, "limits_ended", _UNWATCHED))
+        self._add(result)
+        self._finish()
+
+    def _add(self, event: Event) -> None:
+        self._transcript.add(redacted(event, self._driver.server.secrets, self._driver.request.options.mcp))
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, _RefusedError):
+        if isinstance(error, RefusedError):
             kind = error.kind
         elif isinstance(error, ServerError):
             kind = "server_error" if error.status else "server_gone"
         else:
             kind = "invalid_option" if isinstance(error, Error) else type(error).__name__
-        self._end("failed", Failure(kind, str(error), "runtime" if self._begun.is_set() else "init"))
+        self._end("failed", Failure(kind, str(error), "runtime" if self._driver.begun.is_set() else "init"))
 
     def _end(self, status: Status, failure: Failure | None) -> None:
         """Ends the run without the server's word, through the pipeline if the turn has begun."""
-        if self._feed and self._begun.is_set() and not self._transcript.closed:
-            self._feed.inject(Halt(status, failure, session_id=self.session_id))
+        driver = self._driver
+        if driver.feed and driver.begun.is_set() and not self._transcript.closed:
+            driver.feed.inject(Halt(status, failure, session_id=self.session_id))
         if not self._transcript.closed:
-            self._earlier, self._asks = self._earlier and [], {}
-            self._take_the_floor()
-            if failure:
-                self._transcript.add(
-                    ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase)
-                )
-            self._transcript.add(Result(self._scope(), None, status, error=failure))
+            self._floor.take_nothing()
+            if failure and status == "failed":
+                self._add(ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase))
+            self._add(Result(self._scope(), None, status, error=failure))
             self._finish()
 
     def _finish(self) -> None:
-        self._transcript.close()
-        self._begun.set()
-        if self._answering:
-            self._answering.close()
-        self._task.cancel()
+        if not self._transcript.closed:
+            self._transcript.close()
+            self._driver.begun.set()
+            if self._answering:
+                self._answering.close()
+            if self._watch:
+                self._watch.close()
+            self._task.cancel()
 
     def _scope(self) -> Scope:
-        return Scope(self.session_id, self.session_id, None, self._server.url)
+        return Scope(self.session_id, self.session_id, None, self._driver.server.url)

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import Unpack
 from weakref import WeakValueDictionary
 
@@ -13,13 +14,18 @@ from reactivex import Observable, defer
 
 from opencode_rx.errors import AuthError, OptionError, ServerError
 from opencode_rx.frames import Frame
+from opencode_rx.opencode import secrecy
 from opencode_rx.opencode.answering import Handlers, OnApproval, OnQuestion
 from opencode_rx.opencode.client import Client
+from opencode_rx.opencode.driver import Guard, Request
 from opencode_rx.opencode.http import Http
 from opencode_rx.opencode.live.feed import Feed
 from opencode_rx.opencode.live.link import Link
 from opencode_rx.opencode.options import Options, RunOptions
-from opencode_rx.opencode.run import Request, Run
+from opencode_rx.opencode.planner import Planner
+from opencode_rx.opencode.run import Run
+from opencode_rx.opencode.settings import Settings
+from opencode_rx.opencode.skills import ListedSkill
 from opencode_rx.opencode.v1.client import V1Client
 from opencode_rx.opencode.v2.client import V2Client
 from opencode_rx.sources.http import credentials
@@ -82,6 +88,8 @@ class _Shared:
 
     streams: aiohttp.ClientSession
     servers: dict[str | None, "Server"] = field(factory=dict)
+    settings: Settings = field(factory=Settings)
+    secrets: list[str] = field(factory=lambda: secrecy.in_environment(os.environ), repr=False)
     runs: set[Run] = field(factory=set)
     locks: WeakValueDictionary[str, asyncio.Lock] = field(factory=WeakValueDictionary)
 
@@ -100,6 +108,7 @@ class Server:
         self.url = client.http.url
         self.directory = client.http.directory
         self.link = link or Link(client, shared.streams)
+        self.secrets = shared.secrets
         self._shared = shared
         shared.servers[self.directory] = self
 
@@ -110,6 +119,23 @@ class Server:
     def frames(self) -> Observable[Frame]:
         """All sessions, with gaps repaired. A subscriber first gets the turns that are under way."""
         return defer(lambda _: Feed(self.link, self.client).frames())
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.client.http, self.client.parts, self._shared.settings)
+
+    def adopt(self, settings: Settings, env: Mapping[str, str | None]) -> None:
+        """For `launch`, to say what it started this server with."""
+        self._shared.settings = settings
+        self.secrets += [settings.api_key or "", *secrecy.in_url(settings.base_url or "")]
+        self.secrets += secrecy.in_environment(env)
+
+    async def models(self) -> list[str]:
+        """Those that the server can call, as `provider/model`."""
+        return sorted(model.name for model in await self.planner.catalog.models())
+
+    async def skills(self) -> list[ListedSkill]:
+        return await self.planner.catalog.skills()
 
     def session(self, id: str) -> "Session":
         return Session(self, id)
@@ -129,6 +155,7 @@ class Server:
         *,
         session: str | None = None,
         prompt_id: str | None = None,
+        guard: Guard | None = None,
         on_approval: OnApproval | None = None,
         on_question: OnQuestion | None = None,
         **options: Unpack[RunOptions],
@@ -136,10 +163,11 @@ class Server:
         """Starts a turn, in a new session or in `session` once that is at rest.
 
         With a `prompt_id` that the session already holds, nothing is sent: the run gives that turn again.
+        `guard` is awaited just before the prompt is sent. If it raises, the run fails and sends nothing.
         """
         if not isinstance(prompt, str) or not prompt.strip():
             raise OptionError("The prompt must be some text.")
-        request = Request(prompt, session, prompt_id, Options.of(**options))
+        request = Request(prompt, session, prompt_id, Options.of(**options), guard=guard)
         return self._start(request, Handlers(on_approval, on_question))
 
     def attach(
@@ -175,3 +203,9 @@ class Session:
     def frames(self) -> Observable[Frame]:
         """Like `Server.frames`, for this session and its descendants alone, and at no cost to others."""
         return defer(lambda _: Feed(self.server.link, self.server.client, self.id).frames())
+
+    async def add_context(self, text: str) -> None:
+        """Adds a message that gets no reply, for the next turn to read. It waits for our own run to end."""
+        client = self.server.client
+        async with self.server.lock(self.id):
+            await client.parts.prompts.add_context(client.http, self.id, text)

@@ -69,6 +69,15 @@ class Settings:
         return models.split(self.model or "", self.provider)[0]
 
     @property
+    def depend_on_user(self) -> bool:
+        """Whether putting them into effect may take knowledge of the user's own configuration."""
+        return bool(self.base_url or self.sampling or self.skills or self.asks)
+
+    @property
+    def asks(self) -> bool:
+        return any(rule.effect == "ask" for rule in self.permissions)
+
+    @property
     def sampling(self) -> dict[str, float]:
         given = {"temperature": self.temperature, "top_p": self.top_p}
         return {name: value for name, value in given.items() if value is not None}

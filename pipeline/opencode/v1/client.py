@@ -13,8 +13,9 @@ from opencode_rx.events import Ask, UserInputRequest
 from opencode_rx.frames import Frame, Wire
 from opencode_rx.opencode.client import Client, Info, PastTurn, Pending, Reject, Reply, Shared, unless_missing
 from opencode_rx.opencode.http import Http, segment
-from opencode_rx.opencode.options import Options
-from opencode_rx.opencode.v1 import prompts
+from opencode_rx.opencode.plan import Parts
+from opencode_rx.opencode.v1 import config, prompts, rules
+from opencode_rx.opencode.v1.catalog import Catalog
 from opencode_rx.opencode.v1.history import Stored, turns
 from opencode_rx.opencode.v1.shapes import SessionInfo
 from opencode_rx.opencode.v1.wire import PermissionAsked, QuestionAsked, Status
@@ -30,6 +31,7 @@ class _Paths(Wire):
 
 
 class V1Client(Client):
+    parts = Parts(Catalog, prompts, rules, config)
     directory_key = "directory"
     one_stream = names_mcp_caller = False
 
@@ -104,12 +106,6 @@ class V1Client(Client):
     async def prompt_time(self, session: str, prompt_id: str) -> int | None:
         found = await unless_missing(self.read(Stored, f"{_path(session)}/message/{segment(prompt_id)}"))
         return found.info.time.created if found else None
-
-    async def create(self, options: Options) -> str:
-        return await prompts.create(self.http, options)
-
-    async def prompt(self, session: str, prompt_id: str | None, text: str, options: Options) -> None:
-        await prompts.prompt(self.http, session, prompt_id, text, options)
 
     async def reply(self, ask: Ask, reply: Reply) -> None:
         id = segment(ask.request_id)

@@ -26,7 +26,7 @@ async def amendments(http: Http, settings: Settings, folder: Path) -> dict[str, 
     if settings.skills:  # our list replaces the user's
         theirs = (await http.request("GET", "/config")).get("skills", {}).get("paths", [])
         config["skills"] = {"paths": [*theirs, str(folder / "skills")]}
-    if settings.sampling or any(rule.effect == "ask" for rule in settings.permissions):
+    if settings.sampling or settings.asks:
         grants = await rules.translate(http, settings.permissions)
         agents = {agent.name: settings.sampling | _asks(agent, grants) for agent in await catalog.agents()}
         config["agent"] = {name: changes for name, changes in agents.items() if changes}

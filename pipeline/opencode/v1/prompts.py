@@ -1,7 +1,12 @@
-"""The requests that start work on 1.x."""
+"""The requests that start work on 1.x, where each message carries its own agent, model and system prompt."""
+
+from typing import Any
 
 from opencode_rx.opencode.http import Http, segment
 from opencode_rx.opencode.options import Options
+from opencode_rx.opencode.plan import Held, Plan
+from opencode_rx.opencode.v1 import rules
+from opencode_rx.opencode.v1.catalog import model_of
 
 
 async def create(http: Http, options: Options) -> str:
@@ -9,15 +14,51 @@ async def create(http: Http, options: Options) -> str:
     return str(session["id"])
 
 
-async def prompt(http: Http, session: str, prompt_id: str | None, text: str, options: Options) -> None:
-    provider, _, model = (options.model or "").partition("/")
+async def held(http: Http, session: str) -> Held:
+    info = await http.request("GET", f"/session/{segment(session)}")
+    return Held(info.get("agent"), model_of(info), rules.read(info))
+
+
+async def arrange(http: Http, session: str, plan: Plan) -> None:
+    if plan.options.title and not plan.held.new:
+        await http.request("PATCH", f"/session/{segment(session)}", {"title": plan.options.title})
+
+
+async def prompt(http: Http, session: str, prompt_id: str | None, text: str, plan: Plan) -> None:
+    parts = [
+        *map(_context, plan.options.context),
+        {"type": "text", "text": text},
+        *({"type": "file", "mime": f.mime, "url": f.url, "filename": f.name} for f in plan.attachments),
+    ]
+    body = _message(parts, plan.agent, plan.model, messageID=prompt_id, system=plan.options.system)
+    await http.request("POST", f"/session/{segment(session)}/prompt_async", body)
+
+
+async def steer(http: Http, session: str, text: str, options: Options) -> None:
+    await _add(http, session, {"type": "text", "text": text}, options.system)
+
+
+async def add_context(http: Http, session: str, text: str) -> None:
+    await _add(http, session, _context(text), None)
+
+
+async def _add(http: Http, session: str, part: dict[str, Any], system: str | None) -> None:
+    """A running turn takes it up, with its agent, model and system prompt."""
+    kept = await held(http, session)
+    body = _message([part], kept.agent, kept.model, system=system, noReply=True)
+    await http.request("POST", f"/session/{segment(session)}/message", body)
+
+
+def _context(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text, "synthetic": True}
+
+
+def _message(parts: list[Any], agent: str | None, model: str | None, **more: object) -> dict[str, Any]:
+    provider, _, id = (model or "").partition("/")
     body = {
-        "messageID": prompt_id,
-        "parts": [{"type": "text", "text": text}],
-        "model": options.model and {"providerID": provider, "modelID": model},
-        "agent": options.agent,
-        "system": options.system,
+        "parts": parts,
+        "agent": agent,
+        "model": model and {"providerID": provider, "modelID": id},
+        **more,
     }
-    await http.request(
-        "POST", f"/session/{segment(session)}/prompt_async", {k: v for k, v in body.items() if v}
-    )
+    return {key: value for key, value in body.items() if value}

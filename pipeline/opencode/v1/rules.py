@@ -97,7 +97,7 @@ def _repeats(its: Grants, ours: Grants, action: str) -> bool:
 
 async def replace(http: Http, session: str, held: Grants, grants: Grants) -> None:
     path = f"/session/{segment(session)}"
-    if grants[: len(held)] != held:
+    if list(grants[: len(held)]) != list(held):
         # PATCH only appends. A message's `tools` replace all rules, so an empty one is sent and deleted.
         body = {"parts": [], "noReply": True, "tools": {_RESET: True}}
         message = await http.request("POST", f"{path}/message", body)

@@ -12,8 +12,9 @@ from opencode_rx.frames import Frame, Wire
 from opencode_rx.opencode.client import Client, Info, PastTurn, Pending, Reject, Reply, unless_missing
 from opencode_rx.opencode.dialect import Tokens, text
 from opencode_rx.opencode.http import segment
-from opencode_rx.opencode.options import Options
-from opencode_rx.opencode.v2 import prompts
+from opencode_rx.opencode.plan import Parts
+from opencode_rx.opencode.v2 import config, prompts, rules
+from opencode_rx.opencode.v2.catalog import Catalog
 from opencode_rx.opencode.v2.history import Stored, turns
 from opencode_rx.opencode.v2.shapes import Form
 from opencode_rx.opencode.v2.wire import FormCreated, PermissionAsked
@@ -49,6 +50,7 @@ class _Session(Wire):
 
 
 class V2Client(Client):
+    parts = Parts(Catalog, prompts, rules, config)
     directory_key = "location[directory]"
     one_stream = names_mcp_caller = True
 
@@ -114,12 +116,6 @@ class V2Client(Client):
     async def prompt_time(self, session: str, prompt_id: str) -> int | None:
         found = await self._get(Stored, f"{_path(session)}/message/{segment(prompt_id)}")
         return found.time.created if found else None
-
-    async def create(self, options: Options) -> str:
-        return await prompts.create(self.http, options)
-
-    async def prompt(self, session: str, prompt_id: str | None, text: str, options: Options) -> None:
-        await prompts.prompt(self.http, session, prompt_id, text, options)
 
     async def reply(self, ask: Ask, reply: Reply) -> None:
         path, id = _path(ask.session_id or ""), segment(ask.request_id)

@@ -13,16 +13,17 @@ _UNLISTED = {"capabilities": {"tools": True, "input": ["text", "image", "pdf"], 
 
 def initial(settings: Settings, folder: Path) -> dict[str, Any]:
     access = settings.access(folder)
-    return {
-        **({"providers": {settings.owner: {"settings": access}}} if access else {}),
-        **({"skills": [str(folder / "skills")]} if settings.skills else {}),
-    }
+    return {"providers": {settings.owner: {"settings": access}}} if access else {}
 
 
 async def amendments(http: Http, settings: Settings, folder: Path) -> dict[str, Any]:
     """What depends on the user's own configuration, which only the running server knows."""
-    if not settings.base_url and not settings.sampling:
-        return {}
+    providers = await _providers(http, settings) if settings.base_url or settings.sampling else {}
+    config = {"providers": providers, "skills": settings.skills and [str(folder / "skills")]}
+    return {key: value for key, value in config.items() if value}
+
+
+async def _providers(http: Http, settings: Settings) -> dict[str | None, dict[str, Any]]:
     unlisted = settings.unlisted(await Catalog(http).models())
     packages = {p["id"]: p.get("package") for p in (await http.request("GET", "/api/provider"))["data"]}
     providers: dict[str | None, dict[str, Any]] = {}
@@ -31,7 +32,7 @@ async def amendments(http: Http, settings: Settings, folder: Path) -> dict[str, 
         providers[settings.owner] = {"package": package, "models": {unlisted: _UNLISTED}}
     for id, package in packages.items() if settings.sampling else ():
         providers.setdefault(id, {})["body"] = _body(package or "", settings.sampling)
-    return {"providers": providers} if providers else {}
+    return providers
 
 
 def _body(package: str, sampling: dict[str, float]) -> dict[str, Any]:

@@ -94,10 +94,13 @@ def _beaten(ask: Grant, action: str, resource: str) -> Grant | None:
 
 
 async def replace(http: Http, session: str, held: Grants, grants: Grants) -> None:
-    """For its subagents too: the model can resume one of an earlier turn."""
+    """For its subagents too, since the model can resume one. One that is at work only gains denials."""
     await http.request("PATCH", f"/api/session/{segment(session)}", {"permissions": written(grants)})
     page = await http.request("GET", "/api/session", parentID=session)
     while page["data"]:
+        busy = (await http.request("GET", "/api/session/active"))["data"]
         for child in page["data"]:
-            await replace(http, child["id"], held, grants)
-        page = await http.request("GET", "/api/session", cursor=page["cursor"]["next"])
+            stricter = [*read(child), *(grant for grant in grants if grant.effect == "deny")]
+            await replace(http, child["id"], held, stricter if child["id"] in busy else grants)
+        cursor = page["cursor"].get("next")
+        page = await http.request("GET", "/api/session", cursor=cursor) if cursor else {"data": []}
