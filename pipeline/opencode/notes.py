@@ -89,13 +89,14 @@ class OpenPart(Body):
 
 
 class Total(Body):
-    """The session's spend so far. It is the baseline where there is none."""
+    """The session's spend so far. The last of a snapshot is the baseline where there is none."""
 
     name = "snapshot.total"
     usage: Usage
+    last: bool
 
     def apply(self, session: "Session") -> None:
-        session.meter.read(self.usage, baseline=True)
+        session.meter.read(self.usage, baseline=self.last)
 
 
 class Over(Body):
@@ -120,8 +121,19 @@ class State(Body):
         for call in list(session.calls.values()):
             call.look_for_child()
         if self.busy:
-            session.asks.keep_only(self.asks)
+            session.asks.listed(self.asks)
             session.busy()
         else:
             session.idle()
             session.tick()
+
+
+class Lull(Body):
+    """A second has passed since the last snapshot, with the stream whole."""
+
+    name = "snapshot.lull"
+    control = True
+
+    def apply_to_all(self, sessions: "Sessions") -> None:
+        for session in sessions:
+            session.asks.presume()

@@ -69,7 +69,7 @@ def _children_are_attributed(events: Events) -> Iterator[str]:
             tasks[event.child_session_id] = event.task_id
         elif isinstance(event, e.SubagentCompleted):
             tasks.pop(event.child_session_id, None)
-        elif isinstance(event, e.Ask | e.WarningEvent) and not event.subagent_task_id:
+        elif isinstance(event, e.Ask | e.Settled | e.WarningEvent):
             continue  # these never wait for their link
         elif event.session_id != event.root_session_id and event.subagent_task_id != tasks.get(
             event.session_id, ""

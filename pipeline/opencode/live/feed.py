@@ -13,7 +13,7 @@ from opencode_rx.frames import Body, Frame
 from opencode_rx.opencode.client import Client
 from opencode_rx.opencode.live.activity import Activity
 from opencode_rx.opencode.live.cursors import Cursors
-from opencode_rx.opencode.notes import Gap, Known, Root
+from opencode_rx.opencode.notes import Gap, Known, Lull, Root
 
 if TYPE_CHECKING:
     from opencode_rx.opencode.live.link import Link
@@ -42,7 +42,7 @@ class Feed:
         self._queue: deque[Frame | _Read] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._heard = False
-        self._quiet = self._seconds = 0
+        self._quiet = self._seconds = self._until_lull = 0
 
     def frames(self, *, newborn: bool = False) -> Observable[Frame]:
         """For one subscription. A `newborn` root has only just been made, so there is nothing to read."""
@@ -94,6 +94,9 @@ class Feed:
     def second(self) -> list[str]:
         """Counts a second. Returns the sessions in mid-turn, when it is time to ask if they still are."""
         self._seconds += 1
+        self._until_lull -= not self._worker
+        if self._until_lull == 0 and not self._worker:
+            self.inject(Lull())
         self._quiet, self._heard = 0 if self._heard else self._quiet + 1, False
         return self._cursors.open() if not self._worker and (self._quiet or self._seconds % 5 == 0) else []
 
@@ -132,7 +135,7 @@ class Feed:
                     frame.origin = self._link.origin
                     self._send(frame)
                 covered = len(reads) if self._queue is queue else 1
-        self._worker = None
+        self._worker, self._until_lull = None, 2
         self.joined.set()
 
     async def _read(self, only_open: bool) -> list[Frame]:

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import aclosing
 from heapq import merge
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from opencode_rx.frames import Body, Frame
 from opencode_rx.opencode.client import Client, Info, PastTurn, Pending
 from opencode_rx.opencode.notes import Known, State, Total
+from opencode_rx.opencode.state.meter import less
+from opencode_rx.usage import Usage
 
 NOW = 2**62  # as `since`: later than all that is stored
 
@@ -29,11 +31,16 @@ class Member:
         return self._note(Known(self.info.parent_id, self.info.title, past, whole=not self.past))
 
     def story(self) -> list[Frame]:
-        frames = [frame for turn in self.turns for frame in turn.frames]
-        if self.info.total:  # after all the steps that it counts, and before the turn's end
-            at = len(frames) - (bool(self.turns) and self.turns[-1].ended)
-            frames.insert(at, self._note(Total(self.info.total), frames[at - 1].time if at else None))
-        return frames
+        """A total comes after all the steps that it counts, and before its turn's end."""
+        stories, total = [], self.info.total
+        for turn in reversed(self.turns or [PastTurn(self.info.id)]):
+            frames, at = turn.frames[:], len(turn.frames) - turn.ended
+            if total:
+                time = frames[at - 1].time if at else None
+                frames.insert(at, self._note(Total(total, last=not stories), time))
+                total = less(total, Usage.total(turn.spent))
+            stories.append(frames)
+        return [frame for frames in reversed(stories) for frame in frames]
 
     def closing(self) -> list[Frame]:
         """1.x goes on listing the asks of a turn that was aborted."""
@@ -93,8 +100,7 @@ class Reading:
         own = self.since(session)
         since = since if own is None else own
         asks = await self.client.pending(session) if since < NOW else []
-        turns = await self._turns(session, since)
-        info = await self.client.info(session)
+        info, turns = await self._steady(session, since)
         replayed = [turn for turn in turns if turn.last >= since]
         past = turns[-len(replayed) - 1] if len(turns) > len(replayed) else None
         member = Member(info or Info(session, None, None, None, 0), replayed, past, asks)
@@ -102,6 +108,17 @@ class Reading:
         active = [child.id for child in children if child.updated >= since or child.id in self.busy]
         branches = await asyncio.gather(*(self._branch(child, since) for child in active))
         return [member, *(each for branch in branches for each in branch)]
+
+    async def _steady(self, session: str, since: int) -> tuple[Info | None, list[PastTurn]]:
+        """The session and its turns as of one moment, for a total must count just the steps that we have."""
+        info = await self.client.info(session)
+        for _ in range(4):
+            turns = await self._turns(session, since)
+            if not (info and (total := info.total)):
+                return info, turns
+            if (info := await self.client.info(session)) and info.total == total:
+                return info, turns
+        return info and evolve(info, total=None), turns
 
     async def _turns(self, session: str, since: int) -> list[PastTurn]:
         async with aclosing(self.client.history(session)) as pages:

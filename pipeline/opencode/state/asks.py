@@ -12,11 +12,12 @@ if TYPE_CHECKING:
 
 
 class Asks:
-    __slots__ = ("_open", "_session")
+    __slots__ = ("_gone", "_open", "_session")
 
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._open: dict[str, Ask] = {}
+        self._gone: Collection[str] = ()
 
     def raise_(self, ask: Ask, message_id: str | None) -> None:
         """One whose call is over can no longer be answered, though 1.x goes on listing it."""
@@ -60,14 +61,25 @@ class Asks:
                 self.decide(id, "rejected" if outcome in ("refused", "declined") else "cancelled")
                 self.drop(id, "cancelled" if outcome == "aborted" else "skipped")
 
-    def keep_only(self, pending: Collection[str]) -> None:
-        """The others were settled in a gap. A call that still runs was allowed."""
-        for id, ask in list(self._open.items()):
-            if id not in pending:
-                running = ask.tool_use_id in self._session.calls
-                self.decide(id, "approved" if running else "cancelled")
-                if not running:
-                    self.drop(id, "cancelled")
+    def listed(self, pending: Collection[str]) -> None:
+        """The others have been settled, and word of how may be on its way."""
+        self._gone = [id for id in self._open if id not in pending]
+
+    def presume(self) -> None:
+        """No word has come. A call that still runs was allowed."""
+        for id in self._gone:
+            if (ask := self._open.get(id)) and ask.tool_use_id in self._session.calls:
+                self.decide(id, "approved")
+            else:
+                self._cancel(id)
+
+    def cancel_all(self) -> None:
+        for id in list(self._open):
+            self._cancel(id)
+
+    def _cancel(self, id: str) -> None:
+        self.decide(id, "cancelled")
+        self.drop(id, "cancelled")
 
     def _close(self, id: str, kind: type[Ask], refused: bool = False) -> bool:
         if not isinstance(self._open.get(id), kind):

@@ -94,6 +94,8 @@ class Call:
         session.calls.pop(self.id, None)
         if failed and self.child:
             session.background.pop(self.child, None)
+        if self.child and self.child not in session.background:
+            self.child.wind_up()
         if outcome == "declined" and session.turn:
             session.turn.refused = True
         session.asks.infer(self.id, outcome, metadata)

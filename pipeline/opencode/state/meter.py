@@ -31,25 +31,24 @@ class Meter:
 
     def take_rest(self) -> Usage | None:
         """What the total holds beyond all that was counted."""
-        total, counted = self._total, self._counted
-        if counted is None or total is NO_USAGE:
-            self._counted = counted and []
+        if self._counted is None:
             return None
-        known = Usage.total(counted)
-        if total.tokens <= known.tokens:
-            self._counted = [known]
-            return None
-        self._counted = [total]
-        cost = _less(round((total.cost_usd or 0) * 1e12), round((known.cost_usd or 0) * 1e12)) / 1e12
-        return Usage(
-            _less(total.input_tokens, known.input_tokens),
-            _less(total.output_tokens, known.output_tokens),
-            _less(total.cache_read_tokens, known.cache_read_tokens),
-            _less(total.cache_write_tokens, known.cache_write_tokens),
-            _less(total.reasoning_tokens, known.reasoning_tokens),
-            cost if cost > 1e-11 else None,
-            cost > 1e-11,
-        )
+        total, known = self._total, Usage.total(self._counted)
+        self._counted = [total if total.tokens > known.tokens else known]
+        return less(total, known) if total.tokens > known.tokens else None
+
+
+def less(a: Usage, b: Usage) -> Usage:
+    cost = round((a.cost_usd or 0) - (b.cost_usd or 0), 12)
+    return Usage(
+        _less(a.input_tokens, b.input_tokens),
+        _less(a.output_tokens, b.output_tokens),
+        _less(a.cache_read_tokens, b.cache_read_tokens),
+        _less(a.cache_write_tokens, b.cache_write_tokens),
+        _less(a.reasoning_tokens, b.reasoning_tokens),
+        cost if cost > 1e-11 else None,
+        cost > 1e-11,
+    )
 
 
 def _less(a: int | None, b: int | None) -> int:

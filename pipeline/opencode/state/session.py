@@ -8,6 +8,7 @@ from attrs import evolve
 
 from opencode_rx.events import (
     ErrorEvent,
+    Retry,
     StepStarted,
     Title,
     TodoListUpdated,
@@ -169,6 +170,11 @@ class Session:
             self.turn.idle = True
             self.settle()
 
+    def retry(self, attempt: int, message: str, at: float | None) -> None:
+        """A snapshot may have got past it."""
+        if not self.seen or (self.turn and self.is_new(f"retry:{self.turn.last}:{attempt}:{at}")):
+            self.emit(Retry, attempt, message, int(at) if at else None)
+
     def error(self, failure: Failure) -> None:
         """1.x reports errors that it recovers from, and repeats them after the turn, with a stack."""
         if self.turn:
@@ -194,6 +200,11 @@ class Session:
         if self.turn and self.turn.looks_finished and not self.steps and not self._foreground():
             self.conclude()
 
+    def wind_up(self) -> None:
+        """The parent has moved on. The server may have stored no word of this child's end."""
+        if self.turn and self.turn.has_nothing_to_do and not self.steps and not self._foreground():
+            self.conclude()
+
     def conclude(self) -> None:
         if turn := self.turn or self.stray:
             self.begin()
@@ -205,8 +216,8 @@ class Session:
         if not turn:
             return
         for child in self._foreground():
-            assert child.turn
-            if child.turn.idle or child.turn.said:
+            child.wind_up()
+            if child.turn and (child.turn.idle or child.turn.said):
                 child.conclude()
             child.halt("failed" if status == "failed" else "aborted", failure)
         self._close_all(turn)
@@ -229,7 +240,7 @@ class Session:
     def _close_all(self, turn: Turn) -> None:
         for call in list(self.calls.values()):
             call.finish("aborted", "The turn ended before this call did.")
-        self.asks.keep_only(())
+        self.asks.cancel_all()
         if self.steps:
             self.meter.stop()
         for step in list(self.steps.values()):

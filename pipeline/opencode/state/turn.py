@@ -34,6 +34,10 @@ class Turn:
         self.answered = self.refused = self.idle = False
 
     @property
+    def has_nothing_to_do(self) -> bool:
+        return self.answered or self.refused or self.error not in (None, STRANDED)
+
+    @property
     def looks_finished(self) -> bool:
         leftover = self.error is ABORTED and not self.last  # an abort always leaves a message of its own
         return bool(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opencode_rx.events import ApprovalRequested, Retry, UserInputRequest
+from opencode_rx.events import ApprovalRequested, UserInputRequest
 from opencode_rx.frames import Body, Wire
 from opencode_rx.opencode.dialect import Dialect, Option, TextPiece, check_depth, todos
 from opencode_rx.opencode.live.activity import Activity
@@ -186,7 +186,7 @@ class SessionStatus(Body):
             session.newborn = False
             session.busy()
         if status.type == "retry":
-            session.emit(Retry, status.attempt, status.message, int(status.next) if status.next else None)
+            session.retry(status.attempt, status.message, status.next)
 
 
 @V1.on("session.idle")

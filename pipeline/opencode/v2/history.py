@@ -74,6 +74,7 @@ def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
             found.append(PastTurn(session))
         turn, time = found[-1], message.time.created
         turn.ids.add(message.id)
+        turn.spent += [message.tokens.usage(message.cost)] if message.tokens else []
         stopped = None
         if message.is_prompt:
             turn.add(time, wire.Enqueued(wire.Item(wire.Payload(message.text))))

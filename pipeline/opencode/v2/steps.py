@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 from msgspec import field
 
-from opencode_rx.events import Retry
 from opencode_rx.frames import Body
 from opencode_rx.opencode.dialect import TextPiece, Tokens, check_depth, text
 from opencode_rx.opencode.state.call import Call
@@ -63,7 +62,7 @@ class RetryScheduled(Body):
 
     def apply(self, session: Session) -> None:
         message = (self.error or Problem()).failure.message
-        session.emit(Retry, self.attempt - 1, message, int(self.at) if self.at else None)
+        session.retry(self.attempt - 1, message, self.at)
 
 
 @V2.on("session.text.started")

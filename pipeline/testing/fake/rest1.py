@@ -19,7 +19,7 @@ class Rest1(Rest):
         self.todos: dict[str, list[Json]] = {}
 
     def apply(self, frame: Json) -> None:
-        data = frame["properties"]
+        data = frame.get("properties", {})
         match frame["type"]:
             case "session.created" | "session.updated":
                 self.sessions[data["info"]["id"]] = data["info"]

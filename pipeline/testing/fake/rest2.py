@@ -93,6 +93,9 @@ class Rest2(Rest):
             case ["step", _]:
                 message |= {"finish": "error", **_only(data, *_ENDING)}
                 message["time"]["completed"] = now
+                if "tokens" in data:  # in the same transaction, ahead of the frame with the new total
+                    session = self.sessions[data["sessionID"]]
+                    session |= _sum(_only(data, "cost", "tokens"), session)
             case ["retry", _]:
                 message["retry"] = _only(data, "attempt", "at", "error")
             case ["text", "started"]:
@@ -174,6 +177,10 @@ class Rest2(Rest):
 
 def _only(data: Json, *keys: str) -> Json:
     return {key: data[key] for key in keys if key in data}
+
+
+def _sum(a: Json, b: Json) -> Json:
+    return {key: _sum(n, b[key]) if isinstance(n, dict) else n + b[key] for key, n in a.items()}
 
 
 def _of(items: dict[str, Json], session: str) -> Json:

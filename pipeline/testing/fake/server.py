@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from random import Random
 from typing import Any, Self
 
 import msgspec
@@ -90,17 +91,26 @@ class FakeServer:
             for stream in self._streams:
                 stream.put(frame)
 
-    async def replay(self, frames: Sequence[Json], gaps: Iterable[range] = ()) -> None:
-        """Publishes `frames`, with the stream cut for those in `gaps`. It goes on while a client repairs."""
-        done = 0
-        for gap in [*gaps, range(len(frames), -1)]:
+    async def replay(self, frames: Sequence[Json], gaps: Iterable[range] = (), seed: int = 0) -> None:
+        """Publishes `frames`, with the stream cut for those in `gaps`.
+
+        It goes on while a client repairs, at an uneven pace that `seed` decides.
+        """
+        random, done = Random(seed), 0
+
+        async def play(frames: Sequence[Json]) -> None:
             await self.subscribed()
-            for frame in frames[done : gap.start]:
+            for frame in frames:
+                for _ in range(random.choice((0, 0, 0, 1, 3, 10, 60))):
+                    await asyncio.sleep(0)
                 self.publish(frame)
-                await asyncio.sleep(0)
-            if (done := gap.stop) >= 0:
-                with self.gap(reset=done % 2 == 1):
-                    self.publish(*frames[gap.start : done])
+
+        for gap in gaps:
+            await play(frames[done : gap.start])
+            with self.gap(reset=random.random() < 0.5):
+                self.publish(*frames[gap.start : gap.stop])
+            done = gap.stop
+        await play(frames[done:])
 
     def inject(self, raw: bytes) -> None:
         """Writes bytes to the open streams, and nowhere else."""
