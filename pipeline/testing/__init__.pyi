@@ -6,7 +6,7 @@ from .isolated import offline as offline, scripted_process as scripted_process
 from .model import ScriptedModel as ScriptedModel
 from .scripted import ScriptedServer as ScriptedServer, scripted_server as scripted_server
 from .steps import Drop as Drop, Refusal as Refusal, Stall as Stall, Step as Step, Tokens as Tokens
+from .store_contract import StoreContract as StoreContract
 from .story import Recording as Recording, Story as Story
 from .strategies import disturbed as disturbed, gaps as gaps, recordings as recordings, stories as stories
 from .truth import Truth as Truth
-from .store_contract import StoreContract as StoreContract

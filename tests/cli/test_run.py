@@ -1,3 +1,4 @@
+import json
 import signal
 from asyncio.subprocess import PIPE
 
@@ -76,17 +77,22 @@ async def test_a_question_is_put_to_the_terminal_after_the_text_that_leads_to_it
         assert await process.wait() == 0
 
 
-@pytest.mark.parametrize(("typed", "decision"), [("y", "approved"), ("", "rejected"), ("Not so", "rejected")])
-async def test_only_a_yes_typed_after_the_prompt_approves(run, terminal, typed, decision):
-    arguments = run(Step("", tools.shell("touch made")), echo)
+async def test_only_a_yes_typed_after_the_prompt_approves(user, major, terminal, tmp_path):
+    model, env = user
+    rule = {"action": "shell", "resource": "*", "effect": "ask"}
+    asks = {"permission": {"bash": "ask"}} if major == 1 else {"permissions": [rule]}
+    env["OPENCODE_CONFIG_CONTENT"] = json.dumps(model.config(major) | asks)
+    typed = {"first": "", "second": "y", "third": "Not so"}
+    prompt = model.script(*(Step("", tools.shell(f"echo > {name}")) for name in typed), echo)
     terminal.type("y")
-    async with terminal.running(*arguments, "--ask", "shell", "--json", stdout=PIPE) as process:
-        for text in ("needs approval", "touch made", "> "):
-            await terminal.expect(text)
-        terminal.type(typed)
-        events = (await ended(process)).events
-    assert [event["decision"] for event in events if event["type"] == "approval_settled"] == [decision]
-    assert typed == "y" or typed in events[-1]["output"]
+    async with terminal.running("run", prompt, "--json", stdout=PIPE, env=env, cwd=tmp_path) as process:
+        for name, line in typed.items():
+            await terminal.expect(f"echo > {name}")
+            await terminal.expect("instead > ")
+            terminal.type(line)
+        result = (await ended(process)).events[-1]
+    assert [path.name for path in tmp_path.iterdir()] == ["second"]
+    assert result["status"] == "completed" and "Not so" in result["output"]
 
 
 async def test_ctrl_c_at_a_prompt_aborts_the_turn(run, terminal):
