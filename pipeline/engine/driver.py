@@ -20,7 +20,7 @@ from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.values import Actor
 from opencode_rx.engine.worker import log
 from opencode_rx.errors import ConflictError, StoreError
-from opencode_rx.events import Ask, ErrorEvent, Result
+from opencode_rx.events import Ask, Result
 from opencode_rx.values import Failure, Scope
 
 T = TypeVar("T")
@@ -48,7 +48,10 @@ async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence:
     run = await records.runs.get(run_id) or await _lost(records, thread, run_id)
     turn = await setup.turn(run)
     turn.session_id = thread.session.session_id if thread.session else None
-    journal = await Journal.take(records.store, run_id, fence, 0 if thread.closing else owner.active.since)
+    active = Active(run_id) if thread.closing else owner.active
+    journal = await Journal.take(
+        records.store, run_id, fence, active.since, thread.history[-1 - active.wake : -1]
+    )
 
     def notify(ask: Ask) -> None:
         spawn(_observe(host.on_ask, turn, ask))
@@ -62,11 +65,7 @@ async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence:
     if not thread.closing:
         await owner.change(partial(_move_on, setup, run, result, journal.begun))
     if not journal.ended:
-        error = result.error if result.error and result.error.kind not in journal.errors else None
-        said = (
-            [ErrorEvent(result.scope, result.time, error.kind, error.message, error.phase)] if error else []
-        )
-        await journal.write([*said, result])
+        await journal.end(result)
     await _observe(host.on_settled, turn, result)
     await owner.change(lambda thread: evolve(thread, closing=None))
 
@@ -103,7 +102,7 @@ async def _record(records: Records, run: RunRecord, result: Result, reply: str =
 async def _move_on(
     setup: Setup, run: RunRecord, result: Result, begun: bool, thread: ThreadRecord
 ) -> ThreadRecord:
-    active, thread = thread.active, queue.finish(evolve(thread, told=thread.told or begun), result.status)
+    active, thread = thread.active, queue.finish(evolve(thread, told=thread.told or begun), result)
     assert active
     if not result.background:
         return await next_run(setup, thread)

@@ -84,15 +84,18 @@ class Job:
             self._notify(ask)  # the last owner may have died before it told anyone
         result = await self._attempt()
         while _lost(result) and self._asks.open:
+            await self._journal.tie_up("failed")
             resumed = await _race(self._resume(), self._owner.stopped())
             result = await self._attempt() if resumed else self._ending("aborted")
         await self._journal.write(await self._asks.close(self._asks.open))
+        if not result.background:
+            await self._journal.tie_up(result.status)
         await self._owner.confirm()
         active, usage = self._owner.active, self._journal.usage
         if not result.usage.complete or active.resumes or (_lost(result) and self._journal.begun):
             usage = evolve(usage, complete=False)
         if result.status == "aborted" and active.stop in _STOPS:
-            result = evolve(result, status="failed", error=_STOPS[active.stop])
+            result = evolve(result, error=_STOPS[active.stop])
         elif active.stop == "unpriced":  # even a turn that got to its end: the quota would never run out
             result = evolve(result, status="failed", error=result.error or _STOPS["unpriced"])
         return evolve(result, usage=usage)
@@ -101,8 +104,12 @@ class Job:
         """One prompt's turn. Only the loss of the store, or of the thread, raises."""
         try:
             opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
-            run = await self._open(opening)
-            return await self._follow(run) if run else self._ending("aborted")
+            if self._owner.active.prompt_id:  # OpenCode may have the turn: to stop it we must join it
+                return await self._follow((await opening.plan())(), joining=True)
+            start = await _race(opening.plan(), self._owner.stopped())
+            if start and not self._owner.active.stop:
+                return await self._follow(start(), joining=False)
+            return self._ending("aborted")
         except StoreError:
             raise
         except Failed as error:
@@ -117,16 +124,11 @@ class Job:
         await self._abandon()
         return self._ending("failed", failure)
 
-    async def _open(self, opening: Opening) -> Run | None:
-        """None if the run is stopped before OpenCode can have heard of it."""
-        if self._owner.active.prompt_id:
-            return (await opening.plan())()
-        start = await _race(opening.plan(), self._owner.stopped())
-        return start() if start and not self._owner.active.stop else None
-
-    async def _follow(self, run: Run) -> ev.Result:
+    async def _follow(self, run: Run, *, joining: bool) -> ev.Result:
         async def obey() -> None:
             await self._owner.stopped()
+            if joining:
+                await anext(aiter(run))
             await run.abort()
             await asyncio.Future()
 
@@ -164,7 +166,9 @@ class Job:
                 return []
             case ev.TurnStarted() if self._owner.active.resumes and not event.subagent_task_id:
                 return []
-            case ev.Title() if not event.subagent_task_id and event.title != self._owner.thread.title:
+            case ev.Title() if not event.subagent_task_id:
+                if event.title == self._owner.thread.title or self._run.id != self._owner.thread.history[0]:
+                    return []
                 await self._owner.change(partial(queue.entitle, message=self._run.message, title=event.title))
             case ev.UsageEvent():
                 await self._setup.ledger.record(self._run, event)

@@ -7,10 +7,10 @@ from typing import Self
 from attrs import evolve
 
 from opencode_rx import events as ev
-from opencode_rx.engine.records import log_of
+from opencode_rx.engine.records import log_of, now
 from opencode_rx.store import Store
 from opencode_rx.usage import Usage
-from opencode_rx.values import Scope
+from opencode_rx.values import Scope, Status
 
 # The field that every reader of an event agrees on. Times, and how deltas are cut, may differ.
 _IDENTITY = (
@@ -36,6 +36,7 @@ class Journal:
         self._store, self._stream, self._fence = store, log_of(run_id), fence
         self._known: Counter[Hashable] = Counter()
         self._offsets: dict[tuple[str, str], int] = {}
+        self._unfinished: dict[tuple[str, str], ev.ToolUse | ev.SubagentStarted] = {}
         self._calls: list[Usage] = []
         self._texts: list[str] = []
         self.last = 0
@@ -43,13 +44,23 @@ class Journal:
         self.started = False  # whether `run_started` is logged
         self.begun = False  # whether the turn of the current prompt was seen
         self.scope = Scope()
-        self.errors: set[str] = set()
+        self._errors: set[str] = set()
         self.asks: dict[str, ev.Ask] = {}  # logged, and not yet settled
 
     @classmethod
-    async def take(cls, store: Store, run_id: str, fence: int, since: int) -> Self:
-        """Shuts out every earlier owner, and reads what they wrote."""
+    async def take(
+        cls, store: Store, run_id: str, fence: int, since: int, before: Iterable[str] = ()
+    ) -> Self:
+        """Shuts out every earlier owner, and reads what they wrote.
+
+        A background subagent's events span runs: `before` are those that may have some of them.
+        """
         self = cls(store, run_id, fence)
+        for earlier in before:
+            async for _, event in store.read(log_of(earlier)):
+                self._pair(event)
+                if event.session_id != event.root_session_id or isinstance(event, ev.SubagentCompleted):
+                    self._expect(event)
         if await store.append(self._stream, [], fence=fence):
             async for seq, event in store.read(self._stream):
                 self._note(event)
@@ -109,6 +120,24 @@ class Journal:
             for event in events:
                 self._note(event)
 
+    async def tie_up(self, status: Status) -> None:
+        """Ends the tool calls and subagents of a turn that could not be read to its end."""
+        ends: list[ev.Event] = [
+            ev.ToolResult(
+                start.scope, now(), start.tool_use_id, start.tool_name, "The turn was cut short.", True
+            )
+            if isinstance(start, ev.ToolUse)
+            else ev.SubagentCompleted(start.scope, now(), start.task_id, start.child_session_id, status)
+            for start in reversed(self._unfinished.values())
+        ]
+        await self.write(ends)
+
+    async def end(self, result: ev.Result) -> None:
+        events: list[ev.Event] = [result]
+        if result.status == "failed" and (error := result.error) and error.kind not in self._errors:
+            events.insert(0, ev.ErrorEvent(result.scope, result.time, error.kind, error.message, error.phase))
+        await self.write(events)
+
     def _note(self, event: ev.Event) -> None:
         match event:
             case ev.Delta():
@@ -126,6 +155,19 @@ class Journal:
             case ev.ApprovalSettled() | ev.UserInputSettled():
                 self.asks.pop(event.request_id, None)
             case ev.ErrorEvent():
-                self.errors.add(event.kind)
+                self._errors.add(event.kind)
             case ev.Result():
                 self.ended = True
+            case _:
+                self._pair(event)
+
+    def _pair(self, event: ev.Event) -> None:
+        match event:
+            case ev.ToolUse():
+                self._unfinished["tool", event.tool_use_id] = event
+            case ev.SubagentStarted():
+                self._unfinished["task", event.task_id] = event
+            case ev.ToolResult():
+                self._unfinished.pop(("tool", event.tool_use_id), None)
+            case ev.SubagentCompleted():
+                self._unfinished.pop(("task", event.task_id), None)

@@ -65,8 +65,10 @@ class Opening:
             raise Failed("server_gone", "The turn's OpenCode server was replaced.")
         turn.server, turn.session_id = server, here.session_id if here else None
         options = await self._options(place, server)
+        # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
+        title = options.pop("title", self._owner.thread.title)
         if not (active.prompt_id and here):
-            await self._begin(place, server, here, options)
+            await self._begin(place, server, here, title)
         handlers: dict[str, Any] = {
             "on_approval": self._asks.on_approval,
             "on_question": self._asks.on_question,
@@ -88,18 +90,17 @@ class Opening:
             text,
             session=turn.session_id,
             prompt_id=prompt_id,
+            guard=self._owner.confirm,  # 1.x would run a prompt twice if a process that paused sent it too
             **handlers,
             **options,
         )
 
-    async def _begin(
-        self, place: Place, server: Server, here: Binding | None, options: dict[str, Any]
-    ) -> None:
+    async def _begin(self, place: Place, server: Server, here: Binding | None, title: str | None) -> None:
         """Settles on a session, and stores it with the id of the prompt to come."""
         host, turn = self._host, self._turn
         wanted = bool(here) and await _hook("reuse", host.reuse(turn))
         if not (here and wanted and await server.client.exists(here.session_id)):
-            here = _binding(await server.client.create(Options.of(title=options["title"])), place, server)
+            here = _binding(await server.client.create(Options.of(title=title)), place, server)
             turn.session_id, turn.new_session = here.session_id, True
             await _hook("prepare", host.prepare(turn))
         await _hook("before_prompt", host.before_prompt(turn))
@@ -112,11 +113,7 @@ class Opening:
 
     async def _options(self, place: Place, server: Server) -> dict[str, Any]:
         turn, tools = self._turn, self._setup.tools
-        # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
-        options: dict[str, Any] = {
-            "title": self._owner.thread.title,
-            **await _hook("options", self._host.options(turn)),
-        }
+        options: dict[str, Any] = {**await _hook("options", self._host.options(turn))}
         options["permissions"] = [*ASK_FIRST, *rules(options.get("permissions") or ())]
         options["agent"] = turn.agent.name or options.get("agent")
         if turn.agent.tools is not None:

@@ -9,8 +9,8 @@ from attrs import evolve
 from opencode_rx.engine.errors import Busy, Invalid, TooLate
 from opencode_rx.engine.records import Active, Stop, ThreadRecord, now
 from opencode_rx.engine.values import Mode, Pause
+from opencode_rx.events import Result
 from opencode_rx.sessions import Binding
-from opencode_rx.values import Status
 
 QUEUE_LIMIT = 1000
 
@@ -88,15 +88,15 @@ def remove(thread: ThreadRecord, run_id: str) -> ThreadRecord:
     )
 
 
-def finish(thread: ThreadRecord, status: Status) -> ThreadRecord:
+def finish(thread: ThreadRecord, result: Result) -> ThreadRecord:
     """The active run is over. Messages that were written to follow a good answer wait after any other."""
     assert thread.active
     why = thread.active.stop
     pause: Pause | None = None
     if why == "quota_exceeded" or why == "cancelled":
         pause = why
-    elif why != "interrupted" and status in ("failed", "aborted"):
-        pause = "failed" if status == "failed" else "cancelled"
+    elif why != "interrupted" and result.status in ("failed", "aborted"):
+        pause = "cancelled" if result.status == "aborted" and not result.error else "failed"
     paused = (thread.paused or pause) if thread.queue else None
     return evolve(thread, active=None, closing=thread.active.run_id, paused=paused, updated_at=now())
 

@@ -1,0 +1,88 @@
+"""OpenCode is killed and started again."""
+
+import attrs
+import pytest
+
+import opencode_rx as oc
+from opencode_rx import stores, testing
+from opencode_rx.engine import Engine, Host, Place
+from opencode_rx.testing import Stall, Step, assert_invariants, tools
+from tests.engine.support import ADA, decisions, log, nth, of, turn
+
+TOUCH = Step("", tools.shell("echo once >> ran"))
+
+
+async def test_a_waiting_turn_goes_on_from_the_decision_and_a_running_one_fails(binary, store):
+    async with testing.scripted_server(binary) as opencode, Engine(store, Host(opencode.server)) as engine:
+        model = opencode.model
+        approved = await engine.send(ADA, model.script(TOUCH, TOUCH, "Done."))
+        answered = await engine.send(ADA, model.script(Step("", tools.question("Colour?", "Red")), "Noted."))
+        running = await engine.send(ADA, model.script(Step(["Half ", Stall()]), "Back."))
+        approval = await nth(engine, approved, oc.ApprovalRequested)
+        question = await nth(engine, answered, oc.UserInputRequest)
+        await nth(engine, running, oc.TextDelta)
+        await opencode.process.kill()
+        await engine.approve(ADA, approved.id, approval.request_id)  # before anyone knows of the loss
+        await opencode.process.start()
+
+        assert_invariants(events := await log(engine, approved))
+        assert (events[-1].status, events[-1].output, of(events, oc.ErrorEvent)) == ("completed", "Done.", [])
+        assert decisions(events) == [("approved", "ada")] * 2
+        assert (opencode.directory / "ran").read_text() == "once\n"
+        assert {event.session_id for event in of(events, oc.StepStarted)} == {approval.session_id}
+
+        await engine.answer(ADA, answered.id, question.request_id, {question.questions[0].id: "Mauve"})
+        assert (await engine.result(ADA, answered.id)).output == "Noted."
+        assert "Mauve" in model.requests[-1].prompt
+
+        cut = await engine.result(ADA, running.id)
+        assert (cut.status, cut.error.kind, cut.usage.complete) == ("failed", "server_gone", False)
+        assert (await turn(engine, "Go on", thread_id=running.thread_id)).reply == "Back."
+        assert model.requests[-1].session_id == cut.session_id
+
+
+async def test_a_turn_outlives_both_its_process_and_its_server(binary, tmp_path):
+    class Booted(Host):
+        async def place(self, actor):
+            return Place(opencode.server, boot_id=opencode.server.url)
+
+    async with stores.open(f"sqlite:///{tmp_path}/engine.db") as store:
+        async with testing.scripted_server(binary, tmp_path) as opencode, Engine(store, Booted()) as engine:
+            first = await turn(engine, "The code word is heron.")
+            prompt = "Touch it. " + opencode.model.script(TOUCH, name="work")
+            run = await engine.send(ADA, prompt, thread_id=first.thread_id)
+            ask = await nth(engine, run, oc.ApprovalRequested)
+
+        async with testing.scripted_server(binary, tmp_path) as opencode, Engine(store, Booted()) as engine:
+            opencode.model.script(TOUCH, TOUCH, "Done.", name="work")
+            await engine.approve(ADA, run.id, ask.request_id)
+            await nth(engine, run, oc.ApprovalRequested, 3)
+            (again,) = await engine.asks(ADA)  # the approval was good for one call
+            await engine.reject(ADA, run.id, again.request.request_id)
+
+            events = await log(engine, run)
+            assert_invariants(
+                attrs.evolve(event, scope=ask.scope) for event in events
+            )  # it spans two sessions
+            assert events[-1].output == "Done." and (tmp_path / "ran").read_text() == "once\n"
+            told = "".join(opencode.model.requests[0].texts("user"))
+            assert all(words in told for words in ("heron", "Touch it.", "It is approved"))
+
+
+@pytest.mark.parametrize("then", ["cancel", "other call"])
+async def test_after_a_restart_a_wait_can_be_cancelled_and_an_approval_covers_no_other_call(
+    fake, engine, then
+):
+    run = await engine.send(ADA, fake.script(TOUCH))
+    fake.answer(Step("", tools.shell("rm ran")))
+    ask = await nth(engine, run, oc.ApprovalRequested)
+    await fake.kill()
+    await fake.start()
+    await nth(engine, run, oc.WarningEvent)
+    if then == "other call":
+        await engine.approve(ADA, run.id, ask.request_id)
+        await nth(engine, run, oc.ApprovalRequested, 2)
+    await engine.cancel(ADA, run.id)
+
+    assert_invariants(events := await log(engine, run))
+    assert events[-1].status == "aborted" and decisions(events)[-1] == ("cancelled", None)

@@ -1,0 +1,148 @@
+import asyncio
+import json
+import os
+import signal
+import sqlite3
+import sys
+from asyncio.subprocess import PIPE
+from contextlib import closing
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+import opencode_rx as oc
+from opencode_rx import stores
+from opencode_rx.engine import Engine, Host, Quota
+from opencode_rx.engine.journal import Journal
+from opencode_rx.testing import Stall, Step, assert_invariants, tools
+from tests.engine.support import ADA, assert_exact_ledger, decisions, eventually, log, nth, text
+from tests.engine.victim import LEASE
+from tests.programs import CHECKOUT, started, until
+
+HOOKS = [
+    "prepare",
+    "instructions",
+    "before_settle",
+    "on_settled",
+]  # the prompt's id is stored after the first
+ASKING = ["waiting", "decided", "delivered"]
+
+
+shared_stores = pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
+
+
+async def tell(victim, line):
+    victim.stdin.write(line.encode() + b"\n")
+    await victim.stdin.drain()
+
+
+async def pause(victim, url):
+    """Outside a write, in which it would keep SQLite's lock from everyone."""
+    path = url.removeprefix("sqlite:///") if url.startswith("sqlite") else ":memory:"
+    with closing(sqlite3.connect(path, timeout=60, check_same_thread=False)) as database:
+        await asyncio.to_thread(database.execute, "begin immediate")
+        victim.send_signal(signal.SIGSTOP)
+        await until(lambda: psutil.Process(victim.pid).status() == psutil.STATUS_STOPPED)
+
+
+@shared_stores
+@pytest.mark.parametrize("fate", ["killed", "paused"])
+async def test_each_stage_of_a_run_ends_exactly_in_another_process(opencode, store_url, fate):
+    model, folder, stall = opencode.model, opencode.directory, Stall()
+    prompts = {hook: model.script("One two three.") for hook in HOOKS}
+    prompts["text"] = model.script(Step(["One ", stall, "two ", "three."]))
+    for stage in ASKING:
+        command = f"echo once >> {stage}; while [ ! -e gate ]; do sleep 0.1; done"
+        prompts[stage] = model.script(Step("One ", tools.shell(command)), "two three.")
+    runs = {stage: SimpleNamespace(id=stage) for stage in prompts}
+    settled = set()
+
+    class Heir(Host):
+        async def on_settled(self, turn, result):
+            settled.add((turn.run_id, turn.context))
+
+    command = sys.executable, "-m", "tests.engine.victim", store_url, opencode.server.url, folder
+    env = {**os.environ, "OPENCODE_SERVER_PASSWORD": opencode.process.password}
+    async with (
+        started(*command, stdin=PIPE, stderr=None, env=env, cwd=CHECKOUT) as victim,
+        stores.open(store_url) as store,
+        Engine(store, Heir(opencode.server, quotas=[Quota("day", tokens=10**9)]), lease=LEASE) as engine,
+    ):
+        for stage, prompt in prompts.items():
+            await tell(victim, json.dumps({"message": prompt, "run_id": stage, "context": "kept"}))
+        said = [(await victim.stdout.readline()).decode().strip() for _ in [*prompts, *HOOKS]]
+        assert set(said) == {"sent", *HOOKS}
+        await nth(engine, runs["text"], oc.TextDelta)
+        asks = {stage: (await nth(engine, runs[stage], oc.ApprovalRequested)).request_id for stage in ASKING}
+        await engine.approve(ADA, "delivered", asks["delivered"])
+        await until((folder / "delivered").exists)
+        queued = await engine.send(
+            ADA, model.script("Next."), thread_id=(await engine.run(ADA, "text")).thread_id
+        )
+
+        victim.kill() if fate == "killed" else await pause(victim, store_url)
+        await engine.approve(ADA, "decided", asks["decided"])
+        await until((folder / "decided").exists)
+        if (
+            fate == "paused"
+        ):  # it wakes while the turns are still under way, and believes that they are its own
+            await until(lambda: len(settled) == len(HOOKS))
+            victim.send_signal(signal.SIGCONT)
+            await tell(victim, "go")
+        await engine.approve(ADA, "waiting", asks["waiting"])
+        stall.release()
+        (folder / "gate").touch()
+
+        logs = {stage: await log(engine, run) for stage, run in runs.items()}
+        assert (await engine.result(ADA, queued.id)).output == "Next."
+
+        async def all_let_go():
+            return not await store.records("engine/claim/")
+
+        await eventually(all_let_go)
+        for stage, events in logs.items():
+            assert_invariants(events)
+            assert (stage, events[-1].status, text(events)) == (stage, "completed", "One two three.")
+            assert decisions(events) == [("approved", "ada")] * (stage in ASKING)
+            asked = [
+                "".join(r.texts("user")) for r in model.requests if prompts[stage] in "".join(r.texts("user"))
+            ]
+            assert {each.count(prompts[stage]) for each in asked} == {1}
+        assert len(model.requests) == len(prompts) + len(ASKING) + 1
+        assert [(folder / stage).read_text() for stage in ASKING] == ["once\n"] * 3
+        assert settled >= {(stage, "kept") for stage in prompts}
+        await assert_exact_ledger(engine, model)
+        assert (await engine.quota(ADA))[0].tokens == model.spent().tokens
+
+
+@shared_stores
+async def test_an_engine_that_closes_hands_its_turns_on_and_a_cancel_reaches_the_new_owner(
+    fake, server, store_url
+):
+    async with stores.open(store_url) as store:
+        async with Engine(store, Host(server), lease=600) as engine:
+            run = await engine.send(ADA, fake.script(Step(["Half ", Stall()])))
+            await nth(engine, run, oc.TextDelta)
+        assert (await engine.run(ADA, run.id)).status == "running"
+        await engine.cancel(ADA, run.id)
+
+        async with Engine(store, Host(server), lease=600) as engine:
+            events = await log(engine, run)
+        assert (events[-1].status, text(events)) == ("aborted", "Half ")
+
+
+async def test_a_new_owner_skips_what_is_logged_however_the_deltas_are_cut_and_fences_the_old(store):
+    scope = oc.Scope("s", "s")
+    todos = oc.TodoListUpdated(scope, 1, (oc.Todo("Look", "pending"),))
+
+    def delta(offset, text):
+        return oc.TextDelta(scope, 1, text, "part", offset)
+
+    old = await Journal.take(store, "run", 1, 0)
+    await old.write([todos, delta(0, "a😀"), delta(2, "c")])
+    new = await Journal.take(store, "run", 2, 0)
+
+    assert new.fresh([todos, delta(0, "a"), delta(1, "😀cd"), todos]) == [delta(3, "d"), todos]
+    with pytest.raises(oc.ConflictError):
+        await old.write([delta(3, "d")])
