@@ -11,12 +11,12 @@ VENV := .venv/installed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
 CLIENTS := .tools/clients/fetched-$(AI)-$(AG_UI)
 
-.PHONY: demo test setup redis lint typecheck
+.PHONY: demo test setup redis ripgrep lint typecheck
 
 demo: setup
 	@$(BIN)/opencode-rx demo --binary .tools/opencode/node_modules/@opencode/cli-*/bin/opencode
 
-test: setup redis $(CLIENTS)
+test: setup redis ripgrep $(CLIENTS)
 	$(BIN)/pytest $(PYTEST)
 
 setup: $(VENV) $(SERVERS)
@@ -32,15 +32,20 @@ $(SERVERS):
 	  opencode-$(PLATFORM)@$(OPENCODE_1) @opencode/cli-$(PLATFORM)@$(OPENCODE_2)
 	@touch $@
 
-export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/ripgrep/bin
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-redis:
-	@if command -v redis-server >/dev/null; then :; \
-	elif [ -n "$(CONDA)" ]; then $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools/redis --override-channels --channel conda-forge redis-server; \
-	elif command -v brew >/dev/null; then brew install redis; \
-	elif command -v apt-get >/dev/null && [ -w /usr/bin ]; then apt-get update -qq && apt-get install -qq --no-install-recommends redis-server; \
-	else echo "The tests need redis-server, 7 or later: sudo apt-get install redis-server (or: sudo dnf install redis)" >&2; exit 1; fi
+# Without ripgrep, OpenCode 1.x tries to download it to load a skill.
+redis: PROGRAM = redis-server
+redis: PACKAGE = redis-server
+ripgrep: PROGRAM = rg
+ripgrep: PACKAGE = ripgrep
+redis ripgrep:
+	@if command -v $(PROGRAM) >/dev/null; then :; \
+	elif [ -n "$(CONDA)" ]; then $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools/$@ --override-channels --channel conda-forge $(PACKAGE); \
+	elif command -v brew >/dev/null; then brew install $@; \
+	elif command -v apt-get >/dev/null && [ -w /usr/bin ]; then apt-get update -qq && apt-get install -qq --no-install-recommends $(PACKAGE); \
+	else echo "The tests need $(PROGRAM): sudo apt-get install $(PACKAGE) (or: sudo dnf install $@)" >&2; exit 1; fi
 
 # The front ends' own clients, which the tests of the AI SDK and AG-UI routes run.
 $(CLIENTS):
