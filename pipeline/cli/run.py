@@ -6,9 +6,12 @@ from typing import Any
 import click
 
 from opencode_rx import connect, launch
+from opencode_rx.cli import flags
 from opencode_rx.cli.output import json_option, output
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.cli.turn import play
+from opencode_rx.opencode.options import AT_LAUNCH, Options
+from opencode_rx.opencode.settings import LaunchOptions
 
 
 @click.command()
@@ -17,7 +20,7 @@ from opencode_rx.cli.turn import play
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
 @click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to work in.")
 @click.option("--session", metavar="ID", help="Continue this session.")
-@click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
+@flags.flags
 @json_option
 @store_options
 def run(
@@ -28,7 +31,8 @@ def run(
     as_json: bool,
     store: str | None,
     stream: str | None,
-    **options: Any,
+    session: str | None,
+    **given: Any,
 ) -> None:
     """Run one turn on PROMPT. The exit status is 0 only if it completed.
 
@@ -36,10 +40,18 @@ def run(
     """
     if url and binary:
         raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
+    options = flags.options(**given)
+    if url and (fixed := [name for name in AT_LAUNCH if name in options]):
+        flag = "--" + fixed[0].replace("api_key", "api_key_env").replace("_", "-")
+        raise click.UsageError(f"{flag} configures a server that is launched, so it cannot go with --url.")
+    settings = {} if url else {name: options.pop(name, None) for name in LaunchOptions.__annotations__}
+    Options.of(**options)  # a mistake need not wait for a server
 
     async def turn() -> int:
-        opening = connect(url, directory=directory) if url else launch(directory or ".", binary=binary)
+        opening = (
+            connect(url, directory=directory) if url else launch(directory or ".", binary=binary, **settings)
+        )
         async with store_sinks(store, stream) as more, opening as server:
-            return await play(server, prompt, output(as_json), *more, **options)
+            return await play(server, prompt, output(as_json), *more, session=session, **options)
 
     sys.exit(asyncio.run(turn()))

@@ -8,10 +8,16 @@ from opencode_rx.opencode.models import Model
 from opencode_rx.opencode.policy import Agent
 from opencode_rx.opencode.skills import ListedSkill
 
+LOAD_WITHIN = 6  # seconds that stopping a run waits for a directory to load
+
 
 class Catalog(ABC):
     def __init__(self, http: Http) -> None:
         self._http = http
+
+    @abstractmethod
+    async def load(self) -> None:
+        """Returns when an abort can no longer harm what the server loads for a directory's first turn."""
 
     @abstractmethod
     async def agents(self) -> list[Agent]:

@@ -1,14 +1,15 @@
 """The requests of one run: the checks, its session, the prompt, and stopping the work."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from attrs import frozen
 
 from opencode_rx.errors import Error, ServerError
 from opencode_rx.events import Event
+from opencode_rx.opencode.catalog import LOAD_WITHIN
 from opencode_rx.opencode.floor import Floor
 from opencode_rx.opencode.live.feed import Feed
 from opencode_rx.opencode.options import Options
@@ -20,8 +21,9 @@ if TYPE_CHECKING:
     from opencode_rx.opencode.server import Server
 
 START_WITHIN = 25  # seconds for an idle server to begin on a prompt that it has accepted
-STOP_WITHIN = 10  # seconds for an aborted turn to wind down
+STOP_WITHIN = 15  # seconds for an aborted turn to wind down
 
+T = TypeVar("T")
 Guard = Callable[[], Awaitable[object]]
 
 
@@ -42,13 +44,14 @@ class Driver:
         self.session = request.session
         self.plan: Plan | None = None
         self.feed: Feed | None = None
-        self.begun = asyncio.Event()
+        self.holding = asyncio.Event()  # the session's lock
+        self.begun, self.ended = asyncio.Event(), asyncio.Event()
         self.strays = False  # whether background subagents are to be stopped before the session is let go
         self._floor = floor
         self._held = AsyncExitStack()
 
     async def drive(self, on_event: Callable[[Event], None], on_error: Callable[[Exception], None]) -> None:
-        """Runs until it is cancelled, which the result does."""
+        """Runs until the run has ended, which also cancels it."""
         async with self._held:
             try:
                 await self._drive(on_event, on_error)
@@ -57,9 +60,12 @@ class Driver:
 
     async def _drive(self, on_event: Callable[[Event], None], on_error: Callable[[Exception], None]) -> None:
         request, newborn = self.request, self.session is None
-        session = self.session = await (self._find(self.session) if self.session else self._create())
+        session = self.session = await _patiently(
+            self._find(self.session) if self.session else self._create()
+        )
         await self._held.enter_async_context(self.server.lock(session))
         self._held.push_async_callback(self._stop_strays, session)
+        self.holding.set()
         sent = None if newborn else await self._sent(session)
         feed = self.feed = Feed(self.server.link, self.server.client, session, 0 if newborn else sent)
         events = feed.frames(newborn=newborn).pipe(standard(request.options.price))
@@ -68,11 +74,11 @@ class Driver:
         if sent is None and request.prompt:
             await self._prompt(session, request.prompt)
         await self._await_start(session, feed)
-        await asyncio.Future()
+        await self.ended.wait()
 
     async def _create(self) -> str:
         await self._prepare(None)  # first, so that a bad option leaves no session behind
-        return await self.server.client.create(self.request.options)
+        return "" if self.ended.is_set() else await self.server.client.create(self.request.options)
 
     async def _find(self, session: str) -> str:
         server = self.server
@@ -101,18 +107,19 @@ class Driver:
     async def _prompt(self, session: str, text: str) -> None:
         request, client = self.request, self.server.client
         await self._at_rest()  # the rules of a turn that is under way are not ours to change
-        plan = self.plan or await self._prepare(session)
-        await self.server.planner.arrange(session, plan)
+        plan = self.plan or await _patiently(self._prepare(session))
+        await _patiently(self.server.planner.arrange(session, plan))
         await self._at_rest()
         if request.guard:
             await request.guard()
+        if self.ended.is_set():
+            return
         self._floor.take()
         try:
             await client.parts.prompts.prompt(client.http, session, request.prompt_id, text, plan)
         except ServerError as error:
             if error.status is None:  # only the answer may have been lost, and 1.x would run a repeat
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self.begun.wait(), STOP_WITHIN)
+                await self._await_begun(STOP_WITHIN)
             if not self.begun.is_set():
                 raise
 
@@ -125,13 +132,17 @@ class Driver:
         while not self.begun.is_set():
             if not self.request.skip and waited % 5 == 0:
                 feed.expect()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.begun.wait(), 1)
+            await self._await_begun(1)
             waited = waited + 1 if self._floor.taken else 0
             if waited >= START_WITHIN and not self.begun.is_set():
                 if not await self._busy(session):
                     raise RefusedError(NO_ANSWER.kind, NO_ANSWER.message)
                 waited = 0
+
+    async def _await_begun(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):  # on Python 3.11, `wait_for` can swallow a cancellation
+                await self.begun.wait()
 
     async def _busy(self, session: str) -> list[str]:
         """Those of the session's tree that are at work, children first."""
@@ -140,6 +151,14 @@ class Driver:
             tree += [child.id for child in await client.children(parent)]
         busy = await client.busy()
         return [id for id in reversed(tree) if id in busy]
+
+    async def abort(self, *, cold: bool) -> None:
+        """`cold` says that the model has yet to be heard from, so the server may still be loading."""
+        with suppress(ServerError):
+            if cold:
+                await self.server.planner.catalog.load()
+            if self.session and not self.ended.is_set():  # else the next run may have the session
+                await self.server.client.abort(self.session)
 
     async def steer(self, text: str) -> None:
         client = self.server.client
@@ -157,3 +176,18 @@ class Driver:
                         for id in busy:
                             await self.server.client.abort(id)
                         await asyncio.sleep(0.05)
+
+
+async def _patiently(work: Coroutine[None, None, T]) -> T:
+    """A cancellation waits a while for `work`.
+
+    If a request is dropped while 1.x loads a directory for it, all later ones there fail. And rules that are
+    half replaced may lack the session's own.
+    """
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=LOAD_WITHIN)
+        task.cancel()
+        raise

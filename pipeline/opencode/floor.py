@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from opencode_rx.events import Ask, Event, Result, Settled, TurnStarted
+from opencode_rx.events import Ask, Event, Result, Settled, SubagentCompleted, SubagentStarted, TurnStarted
 
 
 class Floor:
@@ -27,7 +27,7 @@ class Floor:
         elif isinstance(event, TurnStarted):
             self.at_rest.clear()
         elif isinstance(event, Result):
-            self._earlier.clear()
+            self._earlier = _of_subagents(self._earlier, event.background) if self._to_skip else []
             self.at_rest.set()
             if self._to_skip:
                 self.take(after=self._to_skip - 1)
@@ -43,3 +43,15 @@ class Floor:
     def take_nothing(self) -> None:
         self._earlier, self._asks = [], {}
         self.take()
+
+
+def _of_subagents(events: list[Event], background: tuple[str, ...]) -> list[Event]:
+    """All that `background` have done. Stored parts do not tell which of it came after the result."""
+    tasks, kept = set(background), []
+    for event in events:
+        ours = event.subagent_task_id in tasks
+        if ours and isinstance(event, SubagentStarted):
+            tasks.add(event.task_id)
+        if ours or (isinstance(event, SubagentCompleted) and event.task_id in tasks):
+            kept.append(event)
+    return kept

@@ -15,7 +15,7 @@ from opencode_rx.opencode.mcp import Mcp
 from opencode_rx.opencode.permissions import Permissions, Rule, rules, tool_name
 
 Price = Callable[[UsageEvent], UsageEvent]
-_AT_LAUNCH = ("api_key", "base_url", "temperature", "top_p", "skills")
+AT_LAUNCH = ("api_key", "base_url", "temperature", "top_p", "skills")
 
 
 class RunOptions(TypedDict, total=False):
@@ -113,7 +113,7 @@ class Options:
 
     @classmethod
     def of(cls, **given: Unpack[RunOptions]) -> Self:
-        if fixed := sorted(given.keys() & _AT_LAUNCH):
+        if fixed := sorted(given.keys() & AT_LAUNCH):
             raise OptionError(f"OpenCode cannot change {fixed[0]} for one run. Give it to `launch`.")
         return cls(**known(given, cls))
 

@@ -58,10 +58,7 @@ class Planner:
     async def arrange(self, session: str, plan: Plan) -> None:
         await self._parts.prompts.arrange(self._http, session, plan)
         if list(plan.grants) != list(plan.held.grants):
-            # Half done, it could leave the session without its own rules.
-            await asyncio.shield(
-                self._parts.rules.replace(self._http, session, plan.held.grants, plan.grants)
-            )
+            await self._parts.rules.replace(self._http, session, plan.held.grants, plan.grants)
 
     def _with_defaults(self, options: Options) -> Options:
         settings = self._settings

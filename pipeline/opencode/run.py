@@ -18,6 +18,7 @@ from opencode_rx.events import (
     Result,
     RunStarted,
     Settled,
+    ToolUse,
     TurnStarted,
     WarningEvent,
 )
@@ -116,19 +117,22 @@ class Run:
         if self._stopping or self._transcript.closed:
             return
         self._limit = limit
-        if self._floor.taken:
+        if self._floor.taken or self._driver.request.skip:
             self._stopping = asyncio.create_task(self._stop_work())
-        else:  # nothing was sent, and all that can be ours is the subagent whose wake-up we wait for
-            self._driver.strays = self._driver.request.skip > 0
+        else:  # nothing was sent
             self._end("aborted", limit)
 
     async def _stop_work(self) -> None:
+        driver = self._driver
         with suppress(TimeoutError):
             async with asyncio.timeout(STOP_WITHIN):
-                await self._driver.begun.wait()  # an abort that overtakes the prompt is lost
-                while self.session_id and not self._transcript.closed:
-                    with suppress(ServerError):
-                        await self._driver.server.client.abort(self.session_id)
+                if driver.request.skip:
+                    await driver.holding.wait()
+                    driver.strays = not driver.begun.is_set()  # all there is to stop is what would wake it
+                while not (driver.strays or self._transcript.closed):
+                    await driver.begun.wait()  # an abort that overtakes the prompt is lost
+                    heard = any(isinstance(event, Delta | ToolUse) for event in self._transcript.events)
+                    await driver.abort(cold=not heard)
                     await asyncio.wait([self._task], timeout=2)
         self._end("aborted", self._limit)
 
@@ -177,7 +181,7 @@ class Run:
         if self._stopping:
             if result.status == "aborted" or (result.error and result.error.kind == NO_ANSWER.kind):
                 result = evolve(result, status="aborted", error=self._limit)
-            self._driver.strays = bool(result.background)
+            self._driver.strays |= bool(result.background)
             result = evolve(result, background=())
         elif self._watch and result.background:
             self._add(WarningEvent(result.scope, result.time, "limits_ended", _UNWATCHED))
@@ -212,6 +216,7 @@ class Run:
         if not self._transcript.closed:
             self._transcript.close()
             self._driver.begun.set()
+            self._driver.ended.set()
             if self._answering:
                 self._answering.close()
             if self._watch:

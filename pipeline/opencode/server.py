@@ -28,7 +28,7 @@ from opencode_rx.opencode.settings import Settings
 from opencode_rx.opencode.skills import ListedSkill
 from opencode_rx.opencode.v1.client import V1Client
 from opencode_rx.opencode.v2.client import V2Client
-from opencode_rx.sources.http import credentials
+from opencode_rx.sources.http import credentials, stream_pool
 
 # Each version answers the other's route with its web page. The last two are those of early 2.0 releases.
 _PROBES: dict[str, type[Client]] = {
@@ -52,7 +52,7 @@ async def connect(
         aiohttp.ClientSession(
             headers=headers, connector=aiohttp.TCPConnector(keepalive_timeout=4)
         ) as requests,
-        aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as streams,
+        stream_pool(headers) as streams,
     ):
         http = Http(requests, str(address.with_query(None)).rstrip("/"))
         kind, version = await _detect(http)
@@ -180,7 +180,10 @@ class Server:
         on_question: OnQuestion | None = None,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """Follows the turn of the prompt `after`, or one `skip` turns later, waiting for it if need be."""
+        """Follows the turn of the prompt `after`, or one `skip` turns later, waiting for it if need be.
+
+        A later turn comes with all the events of the background subagents that wake it, from their start.
+        """
         request = Request(None, session, after, Options.of(**options), skip)
         return self._start(request, Handlers(on_approval, on_question))
 

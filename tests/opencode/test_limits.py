@@ -10,7 +10,7 @@ from opencode_rx.opencode.limits import Limits
 from opencode_rx.opencode.options import Options
 from opencode_rx.testing import Stall, Step, tools
 
-BUSY = Step("", tools.call("glob", pattern="*"))  # 1,050 tokens and $0.00375
+BUSY = Step("", tools.shell("true"))  # 1,050 tokens and $0.00375
 SCOPE = oc.Scope("ses", "ses")
 
 

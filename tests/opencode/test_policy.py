@@ -218,7 +218,7 @@ async def test_rules_last_for_one_run_of_a_session(opencode):
         prompt = opencode.model.script(Step("", tools.shell(f"touch {turn}.made")))
         session = (await play(opencode.server, prompt, session=session, **options))[0].session_id
     assert made(opencode.directory) == {"0.made", "3.made", "5.made"}
-    assert len(opencode.model.requests[-1].texts("user")) == len(turns)
+    assert all(opencode.model.requests[-1].texts("user"))  # changing the rules leaves no empty message
 
 
 async def test_the_rules_that_a_session_came_with_are_kept(opencode):

@@ -1,5 +1,7 @@
 """The agents, models, skills and MCP servers of 1.x."""
 
+import asyncio
+from contextlib import suppress
 from typing import Any
 
 from opencode_rx.opencode import catalog, mcp
@@ -9,8 +11,18 @@ from opencode_rx.opencode.policy import Agent
 from opencode_rx.opencode.skills import ListedSkill
 from opencode_rx.opencode.v1 import rules
 
+_LAZY = ("/config/providers", "/agent", "/skill", "/mcp", "/experimental/tool/ids")
+
 
 class Catalog(catalog.Catalog):
+    async def load(self) -> None:
+        """The server remembers a load that was interrupted, and then fails every turn in the directory."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(catalog.LOAD_WITHIN):
+                await asyncio.gather(
+                    *(self._http.request("GET", path) for path in _LAZY), return_exceptions=True
+                )
+
     async def agents(self) -> list[Agent]:
         return [
             Agent(agent["name"], rules.read(agent), agent["mode"] != "primary", model_of(agent))

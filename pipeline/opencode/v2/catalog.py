@@ -15,6 +15,9 @@ _TOOLS_SETTLE = 0.25  # seconds. The server takes in new tools 100 ms after it c
 
 
 class Catalog(catalog.Catalog):
+    async def load(self) -> None:
+        pass
+
     async def agents(self) -> list[Agent]:
         return [
             Agent(agent["id"], rules.read(agent), agent["mode"] != "primary", model_of(agent))
