@@ -34,6 +34,7 @@ def _converter() -> Converter:
     converter = Converter(detailed_validation=False, unstruct_collection_overrides={tuple: list})
     for kinds in ((str,), (int,), (bool,), (float, int)):
         converter.register_structure_hook(kinds[0], _exactly(*kinds))
+        converter.register_structure_hook(kinds[0] | None, _exactly(*kinds, type(None)))
     converter.register_structure_hook(Answer, _exactly(str, bool, int, float, list))
     converter.register_structure_hook(Answer | None, _exactly(str, bool, int, float, list, type(None)))
     converter.register_structure_hook(Scope, _exactly(Scope))

@@ -18,10 +18,11 @@ Operator = Callable[[Observable[A]], Observable[B]]
 
 
 class Routes(dict[type, Handler]):
-    """Where an item of each type goes next."""
+    """Where an item of each type goes next. `fail` ends the subscription."""
 
-    def __init__(self, find: Callable[[type], Handler]) -> None:
+    def __init__(self, find: Callable[[type], Handler], fail: Callable[[Exception], None]) -> None:
         self._find = find
+        self.fail = fail
 
     def __missing__(self, kind: type) -> Handler:
         handler = self[kind] = self._find(kind)
@@ -50,6 +51,10 @@ class Stage:
     def close(self) -> None:
         """The source has ended, well or badly: emit what is still held."""
 
+    def entrance(self, routes: Routes) -> Handler:
+        """Takes items of any type, as the first stage must."""
+        return lambda item: routes[type(item)](item)
+
     def route(self, kind: type) -> Handler:
         name = _method(self.__class__, kind)  # type: ignore[arg-type]
         return getattr(self, name) if name else self.out[kind]
@@ -66,14 +71,11 @@ def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
 
     def apply(source: Observable[Any]) -> Observable[Any]:
         def subscribe(observer: abc.ObserverBase[Any], scheduler: Any = None) -> abc.DisposableBase:
-            routes = Routes(lambda _: observer.on_next)
+            routes = Routes(lambda _: observer.on_next, observer.on_error)
             stages: list[Stage] = []
             for make in reversed(makers):
                 stages.insert(0, make(routes))
-                routes = Routes(stages[0].route)
-
-            def on_next(item: Any) -> None:
-                routes[type(item)](item)
+                routes = Routes(stages[0].route, observer.on_error)
 
             def end(error: Exception | None = None) -> None:
                 try:
@@ -83,7 +85,7 @@ def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
                     error = error or failure
                 observer.on_error(error) if error else observer.on_completed()
 
-            return source.subscribe(on_next, end, end, scheduler=scheduler)
+            return source.subscribe(stages[0].entrance(routes), end, end, scheduler=scheduler)
 
         return Observable(subscribe)
 

@@ -86,7 +86,7 @@ class AttributeSubagents(Stage):
     @on(TurnEnded)
     def _ended(self, event: TurnEnded) -> None:
         if self._hold(event):
-            return None
+            return
         key, is_root = _key(event.scope), event.session_id == event.root_session_id
         if is_root:
             self._give_up(key)

@@ -1,7 +1,7 @@
 from opencode_rx.events import Event
 from opencode_rx.frames import Frame
 from opencode_rx.opencode.state.sessions import Sessions
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.stage import Handler, Operator, Routes, Stage, on, operator
 
 
 def unify() -> Operator[Frame, Event]:
@@ -14,12 +14,18 @@ class Unify(Stage):
         super().__init__(out)
         self._servers: dict[str, Sessions] = {}
 
-    @on(Frame)
+    def entrance(self, routes: Routes) -> Handler:
+        return self._frame  # one call fewer for each frame
+
+    @on(object)
     def _frame(self, frame: Frame) -> None:
-        body = frame.body
         try:
+            body = frame.body
             session = self._servers[frame.origin].by_id[body.session_id]  # type: ignore[index]
-        except KeyError:
+        except (KeyError, AttributeError):
+            if not isinstance(frame, Frame):
+                self.emit(frame)
+                return
             if frame.origin not in self._servers:
                 self._servers[frame.origin] = Sessions(frame.origin, self.out)
             if body.session_id is None:

@@ -27,7 +27,11 @@ class AccountUsage(Stage):
         if (scope.origin, event.call_id) in self._counted:
             return
         self._counted.put((scope.origin, event.call_id), None)
-        event = self._price(event)
+        try:
+            event = self._price(event)
+        except Exception as error:
+            self.out.fail(error)
+            return
         if scope.session_id != scope.root_session_id:
             key = scope.origin, scope.session_id
             self._spent.put(key, self._spent[key] + event.usage if key in self._spent else event.usage)

@@ -13,6 +13,7 @@ from yarl import URL
 from opencode_rx.errors import AuthError, OptionError, ServerError
 from opencode_rx.flow import observe
 from opencode_rx.frames import Frame
+from opencode_rx.sources.coalesce import Connector
 from opencode_rx.sources.decode import Reader
 
 SILENCE = 45.0  # seconds without a byte that end a stream; heartbeats come every 10 to 30
@@ -27,7 +28,7 @@ def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
 
     async def batches() -> AsyncGenerator[list[Frame], None]:
         async with (
-            aiohttp.ClientSession(headers=headers) as pool,
+            stream_pool(headers) as pool,
             aclosing(stream(pool, address, str(address.origin()))) as source,
         ):
             async for batch in source:
@@ -48,6 +49,10 @@ def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
     user = address.user or os.environ.get("OPENCODE_SERVER_USERNAME") or "opencode"
     basic = b64encode(f"{user}:{password}".encode()).decode()
     return address.with_user(None), {"Authorization": f"Basic {basic}"} if password else {}
+
+
+def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(headers=headers, connector=Connector())
 
 
 async def stream(

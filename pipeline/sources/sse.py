@@ -63,7 +63,7 @@ class Parser:
             block, self._first = block.removeprefix(BOM_UTF8), False
         if block.startswith(b"data: ") and len(block) <= self._limit:
             events = block[6:].split(b"\n\ndata: ")
-            if block.count(b"\n") == 2 * len(events) - 2:  # nothing but one-line events, as OpenCode sends
+            if b"\n" not in b"".join(events):  # nothing but one-line events, as OpenCode sends
                 return events
         found = (_data(event) for event in block.split(b"\n\n"))
         return [data if len(data) <= self._limit else OVERSIZED for data in found if data is not None]

@@ -1,8 +1,9 @@
 """One text or reasoning part, whose deltas must add up to exactly its final text."""
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from opencode_rx.deltas import DraftDelta
 from opencode_rx.events import Delta, TextDelta, Thinking
 from opencode_rx.values import TextBlock, ThinkingBlock
 
@@ -45,10 +46,16 @@ class Part:
         if not (self._flowing and text.isascii()):
             text = self._admit(text)
         if text:
-            session, offset = self._session, self._length
+            delta: Any = DraftDelta()
+            delta.scope = self._session.scope
+            delta.time = self._session.time
+            delta.text = text
+            delta.part_id = self.id
+            delta.offset = self._length
+            delta.__class__ = self.kind
             self._pieces.append(text)
-            self._length = offset + len(text)
-            self._emit(self.kind(session.scope, session.time, text, self.id, offset))
+            self._length += len(text)
+            self._emit(delta)
 
     def _admit(self, text: str) -> str:
         """How much of a delta can go out now."""

@@ -1,0 +1,91 @@
+"""Socket to `result` through `op.standard()`, beside clients that only decode. `make bench` fetches them."""
+
+import asyncio
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import opencode_rx as oc
+from benchmarks.load import TUNED, UNTUNED, Load, load
+from benchmarks.wire import serving
+from opencode_rx import Delta, operators as op
+
+SCRIPTS = Path(__file__).parent / "peers"
+PEERS = Path(__file__).parent.parent / ".tools/peers"
+TYPESCRIPT = {1: "@opencode-ai/sdk", 2: "@opencode/client"}
+PYTHON = {1: ("opencode-ai", "opencode-client-python"), 2: ("opencode-python-sdk",)}
+FRAMES, ROUNDS = 300_000, 5
+
+
+class Check:
+    """A subscriber that adds up what it is given."""
+
+    def __init__(self) -> None:
+        self.characters = self.results = 0
+
+    def add(self, event: oc.Event) -> None:
+        if isinstance(event, Delta):
+            self.characters += len(event.text)
+        elif isinstance(event, oc.Result):
+            self.results += event.status == "completed"
+        else:
+            assert not isinstance(event, oc.WarningEvent), event
+
+    def against(self, load: Load) -> None:
+        assert (self.characters, self.results) == (load.characters, load.results), (
+            vars(self),
+            load.characters,
+        )
+
+
+async def subscribe(events, check) -> None:
+    done = asyncio.get_running_loop().create_future()
+    with events.subscribe(check, done.set_exception, lambda: done.set_result(None)):
+        await done
+
+
+def ours(url: str, load: Load, consume=subscribe, operators=None) -> float:
+    """CPU seconds."""
+
+    async def timed() -> float:
+        check, before = Check(), time.process_time()
+        await consume(oc.from_sse(f"{url}/event").pipe(*(operators or [op.standard()])), check.add)
+        seconds = time.process_time() - before
+        check.against(load)
+        return seconds
+
+    return asyncio.run(timed())
+
+
+def peer(name: str, url: str, frames: int) -> float:
+    script = (
+        ["node", SCRIPTS / "decode.mjs"]
+        if name[0] == "@"
+        else [PEERS / "py/bin/python", SCRIPTS / "decode.py"]
+    )
+    return float(subprocess.check_output([*script, name, url, str(frames)], cwd=PEERS))
+
+
+def rows() -> Iterator[tuple[str, str, str]]:
+    for major, rival in TYPESCRIPT.items():
+        for label, scenarios in (("", TUNED), (", other turns", UNTUNED)):
+            work = load(major, FRAMES, scenarios)
+            count = len(work.frames)
+            with serving(work.frames) as url:
+                pairs = [(ours(url, work), peer(rival, url, count)) for _ in range(ROUNDS)]
+                mine, theirs = (count / median(side) for side in zip(*pairs, strict=True))
+                measured = f"{mine:,.0f} frames/s, {mine / theirs:.2f} x {rival} at {theirs:,.0f}"
+                yield f"{major}.x, socket to result{label}", measured, "2 x"
+                for name in () if label else PYTHON[major]:
+                    yield (
+                        f"{major}.x, {name} decoding",
+                        f"{30_000 / peer(name, url, 30_000):,.0f} frames/s",
+                        "",
+                    )
+
+
+if __name__ == "__main__":
+    for row in rows():
+        print(*row, sep=" | ", flush=True)

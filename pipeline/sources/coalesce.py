@@ -1,0 +1,77 @@
+"""A connector for event streams, which joins the HTTP chunks of each read before aiohttp sees them.
+
+A server sends a chunk for each frame, and aiohttp runs five Python calls for each chunk. Under load
+that costs more than decoding the frame does.
+"""
+
+import asyncio
+from typing import Any, cast
+
+import aiohttp
+from aiohttp.connector import Connection
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+
+class Connector(aiohttp.TCPConnector):
+    def __init__(self) -> None:
+        super().__init__(limit=0, force_close=True)  # one response a connection
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        connection = await super().connect(*args, **kwargs)
+        if transport := connection.transport:
+            transport.set_protocol(_Coalescing(transport, cast(asyncio.Protocol, connection.protocol)))
+        return connection
+
+
+class _Coalescing(asyncio.Protocol):
+    """The `on_` methods are the parser's callbacks."""
+
+    def __init__(self, transport: asyncio.Transport, inner: asyncio.Protocol) -> None:
+        self._transport = transport
+        self._inner = inner
+        self._head = b""
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
+        self._parser: HttpResponseParser | None = HttpResponseParser(self)  # type: ignore[arg-type]
+        self._chunked = self._complete = False
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            if self._parser and not self._chunked:
+                data = self._pass_head(self._parser, data)
+            if self._parser and data:
+                self._parser.feed_data(data)
+                body = b"".join(self._pieces)
+                self._pieces.clear()
+                data = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+                data += b"0\r\n\r\n" * self._complete
+        except (HttpParserError, HttpParserUpgrade):
+            self._transport.abort()  # aiohttp then reports a broken response
+            return
+        if data:
+            self._inner.data_received(data)
+
+    def _pass_head(self, parser: HttpResponseParser, data: bytes) -> bytes:
+        """Returns what follows the head."""
+        seen = len(self._head)
+        self._head += data
+        if (end := self._head.find(b"\r\n\r\n") + 4) < 4:
+            self._inner.data_received(data)  # which refuses a head that is too long
+            return b""
+        parser.feed_data(self._head[:end])
+        self._head = b""
+        self._inner.data_received(data[: end - seen])
+        self._parser = parser if self._chunked else None
+        return data[end - seen :]
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._chunked |= (name.lower(), value.lower()) == (b"transfer-encoding", b"chunked")
+
+    def on_message_complete(self) -> None:
+        self._complete = True
+
+    def eof_received(self) -> bool | None:
+        return self._inner.eof_received()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._inner.connection_lost(error)

@@ -1,0 +1,53 @@
+"""`iterate`: the bridge to `async for`, and its backpressure."""
+
+import asyncio
+import io
+
+import pytest
+import reactivex as rx
+from reactivex import operators as rxop
+from reactivex.disposable import Disposable
+
+import opencode_rx as oc
+from tests import recorded
+
+
+async def test_it_gives_the_items_and_then_the_error():
+    seen = []
+    with pytest.raises(KeyError):
+        async for item in oc.iterate(rx.concat(rx.of(1, 2), rx.throw(KeyError()))):
+            seen.append(item)
+    assert seen == [1, 2]
+
+
+async def test_leaving_the_loop_disposes():
+    disposed = asyncio.Event()
+    async for _ in oc.iterate(rx.create(lambda observer, _: observer.on_next(1) or Disposable(disposed.set))):
+        break
+    assert await asyncio.wait_for(disposed.wait(), 10)
+
+
+def burst(items):
+    return rx.create(lambda observer, _: [*map(observer.on_next, items), observer.on_completed()] and None)
+
+
+async def test_a_backlog_of_deltas_merges_and_loses_no_text():
+    deltas = [oc.TextDelta(oc.Scope(), None, "x", "part", offset) for offset in range(1000)]
+    seen = [delta async for delta in oc.iterate(burst(deltas), limit=10)]
+    assert (recorded.text(seen), len(seen) <= 10) == ("x" * 1000, True)
+
+
+async def test_a_consumer_that_falls_behind_a_live_source_fails_and_is_told_why():
+    with pytest.raises(oc.SlowConsumerError, match="behind a live source"):
+        async for _ in oc.iterate(burst(range(1000)), limit=10):
+            pass
+
+
+async def test_a_file_waits_for_its_consumer():
+    read = []
+    file = io.BytesIO(recorded.stream("2.2.5/tools") * 1000)
+    frames = oc.iterate(oc.from_file(file).pipe(rxop.do_action(read.append)))
+    await anext(frames)
+    await asyncio.sleep(0.3)
+    assert len(read) < 8000
+    assert len([frame async for frame in frames]) + 1 == 1000 * len(recorded.frames("2.2.5/tools"))
