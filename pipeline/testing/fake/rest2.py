@@ -120,6 +120,8 @@ class Rest2(Rest):
         return {
             "GET /api/info": lambda _: {"version": self.stage.voice.version, "pid": self.pid},
             "GET /api/location": lambda _: {"directory": DIRECTORY},
+            "GET /api/agent": lambda _: {"data": []},
+            "GET /api/permission/saved": lambda _: {"data": []},
             "GET /api/session": self._sessions,
             "POST /api/session": lambda r: {
                 "data": self.sessions[self.stage.create(r.body.get("title")).voice.id]
@@ -131,6 +133,7 @@ class Rest2(Rest):
             f"GET {session}/message": self._messages,
             f"GET {session}/message/{{item}}": lambda r: {"data": found(self.messages[r.id], r.item)},
             f"GET {session}/inbox": lambda r: _of(self.inbox, r.id),
+            "DELETE /api/experimental/session/{id}/instructions/entries/{item}": lambda _: None,
             f"POST {session}/prompt": self._prompt,
             f"POST {session}/interrupt": lambda r: {"interrupted": found(self.stage.players, r.id).abort()},
             "GET /api/permission/request": lambda _: {"data": list(self.permissions.values())},
