@@ -2,13 +2,14 @@ import asyncio
 import sys
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
-from opencode_rx import UserInputRequest, sinks, stores
+from opencode_rx import UserInputRequest, launch, sinks, stores
 from opencode_rx.cli.turn import play
 from opencode_rx.shutdown import before_sigterm
-from opencode_rx.testing import ScriptedModel, Step, Tokens, scripted_server, tools
+from opencode_rx.testing import ScriptedModel, Step, Tokens, offline, scripted_server, tools
 
 _PROMPT = "The check fails. Find out why, and fix it."
 _FILES = {
@@ -31,20 +32,23 @@ def demo(binary: str | None, web: bool, port: int) -> None:
 
 async def _serve(binary: str | None, port: int) -> int:
     from opencode_rx.cli.serve import OWNER, listen
-    from opencode_rx.engine import Engine, Host, Turn
+    from opencode_rx.engine import ASK_FIRST, Engine, Host, Turn
 
     class Again(Host):
         """Whatever the message says, the bug is back and the script starts over."""
 
         async def prompt(self, turn: Turn) -> tuple[str, tuple[()]]:
-            _lay_out(opencode.directory)
-            return f"{turn.message} {_script(opencode.model, opencode.directory, delay=0.05)}", ()
+            _lay_out(Path(project))
+            return f"{turn.message} {_script(model, Path(project).resolve(), delay=0.05)}", ()
 
-    with before_sigterm():
+    with before_sigterm(), TemporaryDirectory() as home, TemporaryDirectory() as project:
         async with (
-            scripted_server(binary) as opencode,
+            ScriptedModel() as model,
+            launch(
+                project, binary=binary, config=model.config, env=offline(home), permissions=ASK_FIRST
+            ) as server,
             stores.open("memory://") as store,
-            Engine(store, Again(opencode.server)) as engine,
+            Engine(store, Again(server)) as engine,
         ):
             run = await engine.send(OWNER, _PROMPT)
             await listen(engine, "127.0.0.1", port, None, thread=run.thread_id)

@@ -12,7 +12,7 @@ from yarl import URL
 
 from opencode_rx import connect, launch, stores
 from opencode_rx.cli.storing import STORE_URLS
-from opencode_rx.engine import Actor, Engine, Host
+from opencode_rx.engine import ASK_FIRST, Actor, Engine, Host
 from opencode_rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
 from opencode_rx.web import application, bearer
@@ -26,7 +26,13 @@ _TOKEN = "OPENCODE_RX_TOKEN"
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
 @click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to work in.")
 @click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
-@click.option("--store", metavar="URL", help=f"{STORE_URLS}. [default: a SQLite file for this project]")
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="OPENCODE_RX_STORE",
+    show_envvar=True,
+    help=f"{STORE_URLS}. [default: a SQLite file for this project]",
+)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port", default=8787, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one."
@@ -50,13 +56,12 @@ def serve(
 
     async def run() -> None:
         # A command of the model's that could read the token could approve the next one.
-        own = launch(directory or ".", binary=binary, env={_TOKEN: None})
+        own = launch(directory or ".", binary=binary, env={_TOKEN: None}, permissions=ASK_FIRST)
         with before_sigterm():
             async with AsyncExitStack() as stack:
                 server = await stack.enter_async_context(connect(url, directory=directory) if url else own)
-                kept = await stack.enter_async_context(
-                    stores.open(store or _own_store(server.directory or server.url))
-                )
+                store_url = store or _own_store(server.directory or server.url)
+                kept = await stack.enter_async_context(stores.open(store_url))
                 engine = await stack.enter_async_context(Engine(kept, Host(server, model=model)))
                 await listen(engine, host, port, token)
 

@@ -4,6 +4,7 @@ from aiohttp import web
 from attrs import asdict
 
 from opencode_rx.engine import NotFound
+from opencode_rx.engine.tables import name as engine_name
 from opencode_rx.errors import CursorError
 from opencode_rx.web import sse
 from opencode_rx.web.call import Call, json
@@ -26,4 +27,4 @@ async def follow(call: Call) -> web.StreamResponse:
 
 def _visible(call: Call, name: str) -> bool:
     """A run's log is its actor's alone, whatever `may_watch` says."""
-    return not name.startswith("engine/") and call.may_watch(name)
+    return not name.startswith(engine_name("")) and call.may_watch(name)

@@ -71,8 +71,18 @@ class Call {
 
   end({ output, is_error, exit_code }) {
     this.state = is_error || exit_code ? "failed" : "done";
-    if (exit_code) this.#part("aside").textContent = `exit ${exit_code}`;
+    if (exit_code) this.note(`exit ${exit_code}`);
+    if (is_error) this.#element.hidden = false;
     if (output) this.#body.append(h("pre.output", {}, output));
+  }
+
+  /** For a call whose outcome is shown in a form of its own. It comes back if it fails. */
+  hide() {
+    this.#element.hidden = true;
+  }
+
+  note(text) {
+    if (text) this.#part("aside").append(h("span", {}, text));
   }
 
   /** Makes this call the root of a subagent's tree. */
@@ -83,7 +93,7 @@ class Call {
   }
 
   delegated({ status, usage }) {
-    this.#part("aside").textContent = status === "completed" ? spend([usage]) : status;
+    this.note(status === "completed" ? spend([usage]) : status);
   }
 
   #part(name) {

@@ -60,7 +60,7 @@ export async function follow(path, after, signal, take) {
 async function readLines(body, take) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = read.value.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop();

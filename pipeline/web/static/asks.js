@@ -19,13 +19,13 @@ class Card {
         await decide(verb, body).finally(() => (this.controls.disabled = false));
       });
   }
+}
 
-  /** Folds the card into a line that says what was decided. */
-  close(decision, detail) {
-    const word = decision[0].toUpperCase() + decision.slice(1);
-    const mark = icon(["approved", "answered"].includes(decision) ? "done" : "stopped");
-    this.element.replaceWith(h("p.decision", { title: detail }, mark, h("span.name", {}, word), h("span.gist", {}, detail)));
-  }
+/** The line that is left of a card once it is settled. */
+function decided(decision, detail) {
+  const word = decision[0].toUpperCase() + decision.slice(1);
+  const mark = icon(["approved", "answered"].includes(decision) ? "done" : "stopped");
+  return h("p.decision", { title: detail }, mark, h("span.name", {}, word), h("span.gist", {}, detail));
 }
 
 export class Approval extends Card {
@@ -51,13 +51,18 @@ export class Approval extends Card {
   /** `input` is that of the tool call, which can arrive after the request. */
   show(input) {
     const subject = this.request.resources.join("\n");
-    const rest = Object.entries({ ...input, ...this.request.arguments }).filter(([, value]) => value !== subject);
-    fill(this.body, [subject !== "*" && h("pre.subject", {}, unmasked(subject)), fields(Object.fromEntries(rest))]);
+    const rest = Object.entries({ ...input, ...this.request.arguments }).filter(
+      ([, value]) => value !== subject,
+    );
+    fill(this.body, [
+      subject !== "*" && h("pre.subject", {}, unmasked(subject)),
+      fields(Object.fromEntries(rest)),
+    ]);
   }
 
-  settle({ decision, reason }) {
+  outcome({ decision, reason }) {
     const { action, resources } = this.request;
-    this.close(decision, unmasked(`${action}: ${resources.join(", ")}${reason ? ` (${reason})` : ""}`));
+    return decided(decision, unmasked(`${action}: ${resources.join(", ")}${reason ? ` (${reason})` : ""}`));
   }
 }
 
@@ -65,7 +70,10 @@ export class Form extends Card {
   constructor(request, decide) {
     super(request, request.questions.length > 1 ? "Some questions for you" : "A question for you", decide);
     const questions = request.questions.map((question, index) => field(question, `q${index}`));
-    fill(this.body, questions.map(({ element }) => element));
+    fill(
+      this.body,
+      questions.map(({ element }) => element),
+    );
     if (!decide) return;
     const answers = () => Object.fromEntries(questions.map(({ id, read }) => [id, read()]));
     this.element.onsubmit = this.send("answer", () => ({ answers: answers() }));
@@ -73,9 +81,10 @@ export class Form extends Card {
     this.controls.append(h("div.actions", {}, h("button.primary", {}, "Answer"), skip));
   }
 
-  settle({ decision, answers }) {
-    const said = ({ id, text }) => (id in answers ? `${text} ${[answers[id]].flat().map(asText).join(", ")}` : text);
-    this.close(decision, this.request.questions.map(said).join(" · "));
+  outcome({ decision, answers }) {
+    const said = ({ id, text }) =>
+      id in answers ? `${text} ${[answers[id]].flat().map(asText).join(", ")}` : text;
+    return decided(decision, this.request.questions.map(said).join(" · "));
   }
 }
 
@@ -105,13 +114,24 @@ function field(question, name) {
     if (free?.value) values.push(free.type === "number" ? free.valueAsNumber : free.value);
     return kind === "choices" ? values : values[0];
   };
-  const element = h("fieldset.question", {}, h("legend", {}, question.text), h("div.options", {}, labels, free));
+  const element = h(
+    "fieldset.question",
+    {},
+    h("legend", {}, question.text),
+    h("div.options", {}, labels, free),
+  );
   return { id: question.id, element, read };
 }
 
 function freeInput({ kind, text, options, required, minimum, maximum, default: initial }) {
-  if (options.length) return h("input", { type: "text", placeholder: "Something else", ariaLabel: "Something else" });
-  const numeric = { type: "number", step: kind === "integer" ? 1 : "any", min: minimum ?? "", max: maximum ?? "" };
+  if (options.length)
+    return h("input", { type: "text", placeholder: "Something else", ariaLabel: "Something else" });
+  const numeric = {
+    type: "number",
+    step: kind === "integer" ? 1 : "any",
+    min: minimum ?? "",
+    max: maximum ?? "",
+  };
   const type = kind === "number" || kind === "integer" ? numeric : { type: "text" };
   return h("input", { ...type, required, value: initial ?? "", ariaLabel: text });
 }

@@ -33,7 +33,8 @@ export function fields(values) {
 /** The argument that says most about a call. */
 export function gist(input) {
   const telling = ["command", "description", "filePath", "pattern", "path", "url", "query", "name"];
-  const value = telling.map((name) => input[name]).find((value) => typeof value === "string");
+  const name = telling.find((name) => typeof input[name] === "string");
+  const value = /path/i.test(name) ? input[name].split("/").findLast(Boolean) : input[name];
   return unmasked(value?.slice(0, 300) ?? "");
 }
 

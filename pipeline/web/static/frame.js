@@ -5,6 +5,8 @@ import { spend } from "./format.js";
 
 export const stick = stickToEnd($("scroller"), $("transcript"));
 
+$("todos").open = matchMedia("(min-width: 48rem) and (min-height: 40rem)").matches;
+
 export function clear() {
   for (const id of ["rename", "delete", "stop", "queue", "composer"]) $(id).hidden = true;
   fill($("transcript"), []);
@@ -23,7 +25,9 @@ export function showTotals(usages, todos) {
   if (!todos) return;
   const [summary, list] = $("todos").children;
   const done = todos.filter(({ status }) => status === "completed").length;
-  fill(summary, [h("span.name", {}, "Todos"), h("span.aside", {}, `${done} of ${todos.length} done`)]);
+  const current = todos.find(({ status }) => status === "in_progress")?.content;
+  const count = h("span.aside", {}, `${done} of ${todos.length} done`);
+  fill(summary, [h("span.name", {}, "Todos"), count, current && h("span.gist", {}, current)]);
   refill(list, todos, () => todos.map(todo));
 }
 

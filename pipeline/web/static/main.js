@@ -31,7 +31,9 @@ function route() {
   clear();
   const place = new URLSearchParams(location.hash.slice(1));
   const { signal } = leaving;
-  view = place.has("stream") ? new Watch(place.get("stream"), signal) : new Thread(place.get("thread"), signal, refresh);
+  view = place.has("stream")
+    ? new Watch(place.get("stream"), signal)
+    : new Thread(place.get("thread"), signal, refresh);
   if (matchMedia("(hover: hover)").matches) $("message").focus();
   refresh();
 }

@@ -21,8 +21,14 @@ $("nav").onkeydown = (event) => {
 
 export async function syncNav() {
   const [threads, streams] = await Promise.all([get("threads"), get("streams")]);
-  show("threads", threads.map(({ id, title, active_run_id }) => [{ thread: id }, title || "Untitled", !!active_run_id]));
-  show("streams", streams.map(({ name }) => [{ stream: name }, name, false]));
+  show(
+    "threads",
+    threads.map(({ id, title, active_run_id }) => [{ thread: id }, title || "Untitled", !!active_run_id]),
+  );
+  show(
+    "streams",
+    streams.map(({ name }) => [{ stream: name }, name, false]),
+  );
 }
 
 function show(id, items) {

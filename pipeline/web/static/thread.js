@@ -6,7 +6,11 @@ import { showTitle, showTotals, stick } from "./frame.js";
 import { Turn } from "./turn.js";
 
 const AT_ONCE = 20; // turns; earlier ones are read when they are asked for
-const PAUSES = { failed: "the last turn failed", cancelled: "you stopped", quota_exceeded: "the quota is spent" };
+const PAUSES = {
+  failed: "the last turn failed",
+  cancelled: "you stopped",
+  quota_exceeded: "the quota is spent",
+};
 
 export class Thread {
   #id;
@@ -92,11 +96,14 @@ export class Thread {
   }
 
   #showQueue(queue, paused) {
-    const button = (label, method, path) => h("button.quiet", { onclick: action(() => this.#change(method, path)) }, label);
-    const row = (name, gist, control) => h("p", {}, h("span.name", {}, name), h("span.gist", {}, gist), control);
+    const button = (label, method, path) =>
+      h("button.quiet", { onclick: action(() => this.#change(method, path)) }, label);
+    const row = (name, gist, control) =>
+      h("p", {}, h("span.name", {}, name), h("span.gist", {}, gist), control);
     $("queue").hidden = !queue.length;
     refill($("queue"), [queue, paused], () => [
-      paused && row("Paused", `because ${PAUSES[paused]}`, button("Resume", "POST", `${this.#path}/queue/resume`)),
+      paused &&
+        row("Paused", `because ${PAUSES[paused]}`, button("Resume", "POST", `${this.#path}/queue/resume`)),
       ...queue.map((run) => row("Queued", run.message, button("Remove", "DELETE", `queue/${run.id}`))),
     ]);
   }

@@ -50,6 +50,7 @@ export class Turn {
       case "approval_requested":
         return this.#ask(new Approval(event, this.#decide)).show(agent.find(event.tool_use_id)?.input ?? {});
       case "user_input_request":
+        agent.find(event.tool_use_id)?.hide();
         return this.#ask(new Form(event, this.#decide));
       case "approval_settled":
       case "user_input_settled":
@@ -79,7 +80,9 @@ export class Turn {
   }
 
   #use(agent, { tool_use_id, tool_name, input }) {
-    agent.call(tool_use_id, tool_name).begin(input);
+    const call = agent.call(tool_use_id, tool_name);
+    call.begin(input);
+    if (tool_name === "todowrite" && agent === this.#root) call.hide();
     for (const card of this.#cards.values()) if (card.request.tool_use_id === tool_use_id) card.show?.(input);
   }
 
@@ -94,8 +97,10 @@ export class Turn {
     const card = this.#cards.get(event.request_id);
     if (!card) return;
     this.#cards.delete(event.request_id);
-    agent.add(card.element);
-    card.settle(event);
+    card.element.remove();
+    const call = card instanceof Approval && agent.find(card.request.tool_use_id);
+    if (call) call.note(event.decision);
+    else agent.add(card.outcome(event));
     announce("");
   }
 

@@ -26,7 +26,9 @@ export class Watch {
     const after = Math.max(head.first - 1, head.last - RECENT);
     const skipped = after ? ` The first ${after.toLocaleString("en")} events are not shown or counted.` : "";
     $("transcript").append(h("p.note", {}, `A read-only view of this stream.${skipped}`));
-    await follow(`streams/follow?${new URLSearchParams({ name })}`, after, signal, (event) => this.#take(event));
+    await follow(`streams/follow?${new URLSearchParams({ name })}`, after, signal, (event) =>
+      this.#take(event),
+    );
   }
 
   #take(event) {

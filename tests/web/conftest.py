@@ -1,0 +1,40 @@
+import pytest
+
+from opencode_rx import connect, stores, testing
+from opencode_rx.engine import Engine, Host
+from tests.web.service import serving
+
+
+@pytest.fixture
+async def store():
+    async with stores.open("memory://") as store:
+        yield store
+
+
+@pytest.fixture
+async def real(opencode, store):
+    """The service on a real OpenCode of each version."""
+    async with Engine(store, Host(opencode.server)) as engine, serving(engine) as service:
+        yield service
+
+
+@pytest.fixture
+async def fake():
+    async with testing.FakeServer(2, approvals=True) as fake:
+        yield fake
+
+
+@pytest.fixture
+async def server(fake):
+    async with connect(fake.url) as server:
+        yield server
+
+
+@pytest.fixture
+async def service(server, store):
+    """The service on the fake server, for what does not depend on OpenCode. Ada may watch any stream."""
+    async with (
+        Engine(store, Host(server)) as engine,
+        serving(engine, may_watch=lambda actor, stream: actor.id == "ada") as service,
+    ):
+        yield service
