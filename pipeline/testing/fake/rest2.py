@@ -120,7 +120,7 @@ class Rest2(Rest):
         return {
             "GET /api/info": lambda _: {"version": self.stage.voice.version, "pid": self.pid},
             "GET /api/location": lambda _: {"directory": DIRECTORY},
-            "GET /api/agent": lambda _: {"data": []},
+            "GET /api/agent": lambda _: {"data": [{"id": "build", "mode": "primary"}]},
             "GET /api/permission/saved": lambda _: {"data": []},
             "GET /api/session": self._sessions,
             "POST /api/session": lambda r: {
