@@ -45,13 +45,14 @@ async def drive(setup: Setup, spawn: Spawn, claim: Claim) -> None:
 
 async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence: int) -> None:
     host, records, thread = setup.host, setup.records, owner.thread
-    run = await records.runs.get(run_id) or await _lost(records, thread, run_id)
+    active = Active(run_id) if thread.closing else owner.active
+    before = thread.history[-1 - active.wake : -1]
+    run, journal = await asyncio.gather(
+        records.runs.get(run_id), Journal.take(records.store, run_id, fence, active.since, before)
+    )
+    run = run or await _lost(records, thread, run_id)
     turn = await setup.turn(run)
     turn.session_id = thread.session.session_id if thread.session else None
-    active = Active(run_id) if thread.closing else owner.active
-    journal = await Journal.take(
-        records.store, run_id, fence, active.since, thread.history[-1 - active.wake : -1]
-    )
 
     def notify(ask: Ask) -> None:
         spawn(_observe(host.on_ask, turn, ask))

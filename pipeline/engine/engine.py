@@ -143,7 +143,7 @@ class Engine:
     async def follow(self, actor: Actor, run_id: str, *, after: int = 0) -> AsyncGenerator[list[Entry], None]:
         """The run's log past `after`, in batches, up to its one `result`. Await it, then iterate."""
         stream = log_of((await self._run(actor, run_id)).id)
-        if not (type(after) is int and 0 <= after <= (await self.store.head(stream)).last):
+        if type(after) is not int or (after and not 0 < after <= (await self.store.head(stream)).last):
             raise Invalid(f"The run's log has no event {after!r:.60}.")
         return self.store.pages(stream, after, follow=True)
 

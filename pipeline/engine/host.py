@@ -40,7 +40,7 @@ class Turn:
     context: Any = field(repr=False)  # as given to `send`; neither the model nor a client sees it
     _push: Callable[[str | None, str, str, dict[str, Any]], Awaitable[None]] = field(repr=False)
     server: Server | None = field(default=None, repr=False)  # known from `Host.reuse` on
-    session_id: str | None = None  # known from `Host.prepare` on
+    session_id: str | None = None  # that of a new session is known from `Host.prepare` on
     new_session: bool = False
 
     async def ui(self, component: str, props: dict[str, Any], *, id: str | None = None) -> None:
@@ -104,12 +104,6 @@ class Host:
         """Model, rules and limits, for each run. Its rules come after `ASK_FIRST`, and so win."""
         return self._options or {}
 
-    async def prepare(self, turn: Turn) -> None:
-        """A new session exists, and has had no prompt."""
-
-    async def before_prompt(self, turn: Turn) -> None:
-        pass
-
     async def instructions(self, turn: Turn) -> str | None:
         """Joins the system prompt, for this run."""
         return None
@@ -117,6 +111,12 @@ class Host:
     async def prompt(self, turn: Turn) -> tuple[str, Sequence[File]]:
         """What the model is sent. The thread keeps the message as the user wrote it."""
         return turn.message or "", [File(file.content, file.name) for file in turn.files]
+
+    async def prepare(self, turn: Turn) -> None:
+        """A new session exists, and has had no prompt."""
+
+    async def before_prompt(self, turn: Turn) -> None:
+        """The session is known, and the prompt is next."""
 
     async def policy(self, turn: Turn, request: events.ApprovalRequested) -> Verdict:
         """Decides a call that the rules ask about. If it raises, the call is denied."""

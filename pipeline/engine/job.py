@@ -14,7 +14,7 @@ from opencode_rx.engine import queue
 from opencode_rx.engine.asks import Asks
 from opencode_rx.engine.host import Turn
 from opencode_rx.engine.journal import Journal
-from opencode_rx.engine.opening import Failed, Opening
+from opencode_rx.engine.opening import Opening
 from opencode_rx.engine.owner import Owner
 from opencode_rx.engine.records import RunRecord, Stop, now
 from opencode_rx.engine.setup import Setup
@@ -22,6 +22,7 @@ from opencode_rx.engine.values import Allowance
 from opencode_rx.engine.worker import log
 from opencode_rx.errors import OptionError, ServerError, StoreError
 from opencode_rx.flow import Buffer, Pace
+from opencode_rx.opencode.plan import RefusedError
 from opencode_rx.opencode.run import Run
 from opencode_rx.usage import NO_USAGE, UNKNOWN
 from opencode_rx.values import Failure, Status, ToolUseBlock
@@ -49,6 +50,17 @@ async def _race(work: Awaitable[T], rival: Coroutine[Any, Any, object]) -> T | N
         return ours.result()
     theirs.result()
     return None
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, RefusedError):
+        return Failure(error.kind, str(error), "init")
+    if isinstance(error, OptionError | ServerError):
+        return Failure(
+            "invalid_option" if isinstance(error, OptionError) else "server_error", str(error), "init"
+        )
+    log.error("A run failed.", exc_info=error)
+    return Failure("internal", "The engine failed. The application's log has the cause.", "init")
 
 
 def _lost(result: ev.Result) -> bool:
@@ -90,7 +102,7 @@ class Job:
         await self._journal.write(await self._asks.close(self._asks.open))
         if not result.background:
             await self._journal.tie_up(result.status)
-        await self._owner.confirm()
+        await self._owner.confirm()  # a process that only paused settles nothing
         active, usage = self._owner.active, self._journal.usage
         if not result.usage.complete or active.resumes or (_lost(result) and self._journal.begun):
             usage = evolve(usage, complete=False)
@@ -102,27 +114,25 @@ class Job:
 
     async def _attempt(self) -> ev.Result:
         """One prompt's turn. Only the loss of the store, or of the thread, raises."""
+        opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
         try:
-            opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
             if self._owner.active.prompt_id:  # OpenCode may have the turn: to stop it we must join it
-                return await self._follow((await opening.plan())(), joining=True)
-            start = await _race(opening.plan(), self._owner.stopped())
-            if start and not self._owner.active.stop:
-                return await self._follow(start(), joining=False)
-            return self._ending("aborted")
+                result = await self._follow((await opening.plan())(), joining=True)
+            elif not self._owner.active.stop and (
+                start := await _race(opening.plan(), self._owner.stopped())
+            ):
+                result = await self._follow(start(), joining=False)
+            else:
+                result = self._ending("aborted")
         except StoreError:
             raise
-        except Failed as error:
-            failure = error.failure
-        except (OptionError, ServerError) as error:
-            failure = Failure(
-                "invalid_option" if isinstance(error, OptionError) else "server_error", str(error), "init"
-            )
-        except Exception:
-            log.exception("The run %s failed.", self._run.id)
-            failure = Failure("internal", "The engine failed. The application's log has the cause.")
-        await self._abandon()
-        return self._ending("failed", failure)
+        except Exception as error:
+            result = self._ending("failed", _failure(error))
+        finally:
+            opening.held.close()
+        if result.error and result.error.phase == "init":
+            await self._abandon()
+        return result
 
     async def _follow(self, run: Run, *, joining: bool) -> ev.Result:
         async def obey() -> None:
@@ -150,7 +160,7 @@ class Job:
                     self._notify(event)
             if isinstance(batch[-1], ev.Result):
                 return batch[-1]
-        raise Failed("server_gone", "The connection to OpenCode was closed.")
+        raise RefusedError("server_gone", "The connection to OpenCode was closed.")
 
     async def _see(self, event: ev.Event) -> list[ev.Event]:
         """Acts on `event`, and returns what to log for it. Once it is logged, nobody acts on it again."""

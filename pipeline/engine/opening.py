@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,29 +13,19 @@ from opencode_rx.engine.asks import Asks
 from opencode_rx.engine.host import ASK_FIRST, Place, Turn
 from opencode_rx.engine.journal import Journal
 from opencode_rx.engine.owner import Owner
-from opencode_rx.engine.records import ThreadRecord
 from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.tables import digest
 from opencode_rx.engine.tools import SERVER
 from opencode_rx.engine.worker import log
-from opencode_rx.errors import Error, OptionError
+from opencode_rx.errors import OptionError
 from opencode_rx.opencode.ids import new_prompt_id
 from opencode_rx.opencode.options import Options
 from opencode_rx.opencode.permissions import rules
+from opencode_rx.opencode.plan import RefusedError
 from opencode_rx.opencode.run import Run
-from opencode_rx.opencode.server import Server
 from opencode_rx.sessions import Binding
-from opencode_rx.values import Failure
 
 T = TypeVar("T")
-
-
-class Failed(Error):
-    """The turn cannot start."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.failure = Failure(kind, message, "init")
 
 
 async def _hook(name: str, call: Awaitable[T]) -> T:
@@ -43,77 +34,73 @@ async def _hook(name: str, call: Awaitable[T]) -> T:
         return await call
     except Exception:
         log.exception("Host.%s failed.", name)
-        raise Failed(
-            "host_error", f"The application's `{name}` hook failed. Its log has the cause."
-        ) from None
+        message = f"The application's `{name}` hook failed. Its log has the cause."
+        raise RefusedError("host_error", message) from None
 
 
 class Opening:
     def __init__(self, setup: Setup, owner: Owner, turn: Turn, journal: Journal, asks: Asks) -> None:
-        self._setup, self._owner, self._turn, self._journal, self._asks = setup, owner, turn, journal, asks
-        self._host = setup.host
+        self._setup, self._host, self._owner, self._turn = setup, setup.host, owner, turn
+        self._journal, self._asks = journal, asks
+        self.held = ExitStack()  # until the turn is over
 
     async def plan(self) -> Callable[[], Run]:
         """Returns the call that starts the turn, or joins it if an earlier owner did."""
-        host, turn, active = self._host, self._turn, self._owner.active
-        place = await _hook("place", host.place(turn.actor))
-        directory = await _hook("directory", host.directory(turn))
-        server = place.server.within(directory) if directory else place.server
-        session = self._owner.thread.session
-        here = session if session and session == _binding(session.session_id, place, server) else None
-        if active.prompt_id and not here and (self._journal.begun or active.wake):
-            raise Failed("server_gone", "The turn's OpenCode server was replaced.")
-        turn.server, turn.session_id = server, here.session_id if here else None
-        options = await self._options(place, server)
-        # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
-        title = options.pop("title", self._owner.thread.title)
-        if not (active.prompt_id and here):
-            await self._begin(place, server, here, title)
-        handlers: dict[str, Any] = {
-            "on_approval": self._asks.on_approval,
-            "on_question": self._asks.on_question,
-        }
-        prompt_id = self._owner.active.prompt_id
-        assert turn.session_id and prompt_id
+        turn, active = self._turn, self._owner.active
+        place = await _hook("place", self._host.place(turn.actor))
+        if directory := await _hook("directory", self._host.directory(turn)):
+            place = evolve(place, server=place.server.within(directory))
+        turn.server = place.server
+        await self._choose_session(place)
+        options = await self._options(place)
+        options |= {"on_approval": self._asks.on_approval, "on_question": self._asks.on_question}
+        stored = active.prompt_id if turn.session_id else None
         if active.wake:
-            return partial(
-                server.attach,
-                turn.session_id,
-                after=prompt_id,
-                skip=active.wake,
-                price=options.get("price"),
-                **handlers,
+            assert turn.session_id and stored
+            kept = {name: options.get(name) for name in ("on_approval", "on_question", "price")}
+            return partial(place.server.attach, turn.session_id, after=stored, skip=active.wake, **kept)
+        text, prompt_id = await self._prompt(options), stored or new_prompt_id()
+
+        def start() -> Run:
+            # Either guard fences off a process that paused, whose prompt 1.x would run a second time.
+            guard = self._owner.confirm if stored else lambda: self._commit(place, run, prompt_id)
+            run: Run = place.server.run(
+                text, session=turn.session_id, prompt_id=prompt_id, guard=guard, **options
             )
-        text = await self._prompt(options)
-        return partial(
-            server.run,
-            text,
-            session=turn.session_id,
-            prompt_id=prompt_id,
-            guard=self._owner.confirm,  # 1.x would run a prompt twice if a process that paused sent it too
-            **handlers,
-            **options,
+            return run
+
+        return start
+
+    async def _choose_session(self, place: Place) -> None:
+        """Leaves `turn.session_id` None if the turn needs a new one."""
+        turn, active, session = self._turn, self._owner.active, self._owner.thread.session
+        turn.session_id = (
+            session.session_id if session and session == _binding(session.session_id, place) else None
         )
+        if not turn.session_id:
+            if active.prompt_id and (self._journal.begun or active.wake):
+                raise RefusedError("server_gone", "The turn's OpenCode server was replaced.")
+        elif not active.prompt_id:
+            wanted = await _hook("reuse", self._host.reuse(turn))
+            if not (wanted and await place.server.client.exists(turn.session_id)):
+                turn.session_id = None
+        turn.new_session = turn.session_id is None
 
-    async def _begin(self, place: Place, server: Server, here: Binding | None, title: str | None) -> None:
-        """Settles on a session, and stores it with the id of the prompt to come."""
-        host, turn = self._host, self._turn
-        wanted = bool(here) and await _hook("reuse", host.reuse(turn))
-        if not (here and wanted and await server.client.exists(here.session_id)):
-            here = _binding(await server.client.create(Options.of(title=title)), place, server)
-            turn.session_id, turn.new_session = here.session_id, True
-            await _hook("prepare", host.prepare(turn))
-        await _hook("before_prompt", host.before_prompt(turn))
+    async def _commit(self, place: Place, run: Run, prompt_id: str) -> None:
+        """The last step before the prompt is sent. From here on, another owner looks for it first."""
+        assert run.session_id
+        turn, session = self._turn, _binding(run.session_id, place)
+        turn.session_id = session.session_id
+        if turn.new_session:
+            await _hook("prepare", self._host.prepare(turn))
+        await _hook("before_prompt", self._host.before_prompt(turn))
+        await self._owner.change(partial(queue.commit, session=session, prompt_id=prompt_id))
 
-        def journal(thread: ThreadRecord) -> ThreadRecord:
-            assert thread.active
-            return evolve(queue.bind(thread, here), active=evolve(thread.active, prompt_id=new_prompt_id()))
-
-        await self._owner.change(journal)
-
-    async def _options(self, place: Place, server: Server) -> dict[str, Any]:
+    async def _options(self, place: Place) -> dict[str, Any]:
         turn, tools = self._turn, self._setup.tools
         options: dict[str, Any] = {**await _hook("options", self._host.options(turn))}
+        # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
+        options["title"] = options.get("title", self._owner.thread.title) if turn.new_session else None
         options["permissions"] = [*ASK_FIRST, *rules(options.get("permissions") or ())]
         options["agent"] = turn.agent.name or options.get("agent")
         if turn.agent.tools is not None:
@@ -121,18 +108,16 @@ class Opening:
             offered = options.get("tools")
             options["tools"] = named if offered is None else sorted(set(named).intersection(offered))
         if tools:
-            await self._reserve(place, server)
+            await self._reserve(place)
             roles = tuple(await _hook("roles", self._host.roles(turn.actor)))
             options["permissions"] += tools.rules(turn.agent, roles)
-            self._pass = tools.issue(turn.actor.id, place.key)  # kept for as long as the turn lasts
-            options["mcp"] = {
-                **(options.get("mcp") or {}),
-                SERVER: self._pass.server,
-            }
+            ours = self.held.enter_context(tools.registration(turn.actor.id, place.key))
+            options["mcp"] = {**(options.get("mcp") or {}), SERVER: ours}
         return options
 
-    async def _reserve(self, place: Place, server: Server) -> None:
+    async def _reserve(self, place: Place) -> None:
         """OpenCode keeps one token a directory: another actor's turns there would call with ours."""
+        server = place.server
         if not server.client.names_mcp_caller:
             raise OptionError(
                 f"Application tools need OpenCode 2.x: {server.version} does not say whose a call is."
@@ -144,19 +129,17 @@ class Opening:
     async def _prompt(self, options: dict[str, Any]) -> str:
         """Returns the text, and adds to `options` what goes with it."""
         host, turn, thread, records = self._host, self._turn, self._owner.thread, self._setup.records
-        systems = (
-            options.get("system"),
-            turn.agent.system,
-            await _hook("instructions", host.instructions(turn)),
+        instructions = await _hook("instructions", host.instructions(turn))
+        options["system"] = "\n\n".join(
+            filter(None, [options.get("system"), turn.agent.system, instructions])
         )
-        options["system"] = "\n\n".join(filter(None, systems)) or None
         text, files = await _hook("prompt", host.prompt(turn))
-        resumes = self._owner.active.resumes
-        if not thread.told:
+        resumes, told = self._owner.active.resumes, thread.told and not turn.new_session
+        if not told:
             turns = [(run.message, run.reply) for run in await records.load(thread.history[:-1])]
-            told = briefing.conversation([*turns, (text, self._journal.reply)] if resumes else turns)
-            options["context"] = [told or "", *Options.of(context=options.get("context")).context]
-        if not (resumes and thread.told):
+            so_far = briefing.conversation([*turns, (text, self._journal.reply)] if resumes else turns)
+            options["context"] = [so_far or "", *Options.of(context=options.get("context")).context]
+        if not (resumes and told):
             options["files"] = [*(options.get("files") or ()), *files]
         if resumes:
             lost = await records.asks.under(turn.run_id)
@@ -164,5 +147,5 @@ class Opening:
         return text
 
 
-def _binding(session_id: str, place: Place, server: Server) -> Binding:
-    return Binding(session_id, place.key, place.boot_id, server.directory)
+def _binding(session_id: str, place: Place) -> Binding:
+    return Binding(session_id, place.key, place.boot_id, place.server.directory)

@@ -64,6 +64,11 @@ def bind(thread: ThreadRecord, session: Binding | None) -> ThreadRecord:
     return evolve(thread, session=session, told=False, former=former)
 
 
+def commit(thread: ThreadRecord, session: Binding, prompt_id: str) -> ThreadRecord:
+    assert thread.active
+    return evolve(bind(thread, session), active=evolve(thread.active, prompt_id=prompt_id))
+
+
 def resume(thread: ThreadRecord, lost: tuple[str, ...], since: int) -> ThreadRecord:
     assert thread.active
     return evolve(

@@ -41,9 +41,11 @@ class Table(Generic[T]):
         except msgspec.ValidationError as error:
             raise FormatError(f"Cannot read {record.key}: {error}. Is it from a newer release?") from error
 
-    async def versioned(self, *key: str) -> tuple[T | None, int]:
-        record = await self._store.get(name(self._table, *key))
+    def _pair(self, record: Record | None) -> tuple[T | None, int]:
         return (self._load(record), record.version) if record else (None, 0)
+
+    async def versioned(self, *key: str) -> tuple[T | None, int]:
+        return self._pair(await self._store.get(name(self._table, *key)))
 
     async def get(self, *key: str) -> T | None:
         return (await self.versioned(*key))[0]
@@ -75,10 +77,12 @@ class Table(Generic[T]):
                     await self.put(value, *key, version=version)
                 return value
 
+    async def changed(self, version: int, *key: str) -> tuple[T | None, int]:
+        return self._pair(await self._store.changed(name(self._table, *key), version))
+
     async def until(self, test: Callable[[T | None], object], *key: str) -> T | None:
         """Waits for the record to pass `test`, whichever process changes it."""
         value, version = await self.versioned(*key)
         while not test(value):
-            record = await self._store.changed(name(self._table, *key), version)
-            value, version = (self._load(record), record.version) if record else (None, 0)
+            value, version = await self.changed(version, *key)
         return value

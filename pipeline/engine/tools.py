@@ -7,9 +7,9 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, get_type_hints
-from weakref import WeakValueDictionary
 
 import jwt
 import msgspec
@@ -68,14 +68,6 @@ class Tool:
         return output if isinstance(output, str) else msgspec.json.encode(output).decode()
 
 
-@frozen
-class Pass:
-    """An actor's registration of the tools with one server."""
-
-    server: RemoteMcp
-    expires: int  # seconds since 1970
-
-
 class AppTools:
     """`url` is where OpenCode reaches the route `Engine.serve_tools`.
 
@@ -89,7 +81,7 @@ class AppTools:
         self._url = RemoteMcp(url).url
         self._key = hashlib.sha256((secret or secrets.token_hex()).encode()).digest()
         self.has_secret = secret is not None
-        self._passes: WeakValueDictionary[tuple[str, str], Pass] = WeakValueDictionary()
+        self._expiries: dict[tuple[str, str], list[int]] = {}  # of the tokens that turns are using
         self.named: dict[str, Tool] = {}
 
     def read(self, *, roles: Iterable[str] = ()) -> Callable[[F], F]:
@@ -127,20 +119,23 @@ class AppTools:
             if tool.permits(agent, roles)
         ]
 
-    def issue(self, actor_id: str, server_key: str) -> Pass:
-        """All processes sign the same token for half its life, and then the next.
-
-        A turn's token cannot be replaced under it, so turns that overlap share the first one's.
-        """
-        held, clock = self._passes.get((actor_id, server_key)), int(time.time())
-        if not held or held.expires <= clock:
-            expires = clock - clock % (LIFETIME // 2) + LIFETIME
-            token = jwt.encode(
-                {"sub": actor_id, "server": server_key, "aud": _AUDIENCE, "exp": expires}, self._key
-            )
-            held = Pass(RemoteMcp(self._url, {"Authorization": f"Bearer {token}"}), expires)
-        self._passes[actor_id, server_key] = held
-        return held
+    @contextmanager
+    def registration(self, actor_id: str, server_key: str) -> Iterator[RemoteMcp]:
+        """For the length of a turn. A token in use cannot be replaced, so turns that overlap share one."""
+        key, clock = (actor_id, server_key), int(time.time())
+        turns = self._expiries.setdefault(key, [])
+        # Every process signs the same token for half its life, and then the next.
+        expires = turns[-1] if turns and turns[-1] > clock else clock - clock % (LIFETIME // 2) + LIFETIME
+        token = jwt.encode(
+            {"sub": actor_id, "server": server_key, "aud": _AUDIENCE, "exp": expires}, self._key
+        )
+        turns.append(expires)
+        try:
+            yield RemoteMcp(self._url, {"Authorization": f"Bearer {token}"})
+        finally:
+            turns.remove(expires)
+            if not turns:
+                del self._expiries[key]
 
     def bearer(self, authorization: str) -> tuple[str, str] | None:
         """The actor's id and the server's key, if the header holds a good token."""

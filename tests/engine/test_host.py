@@ -7,7 +7,7 @@ from opencode_rx.engine import Host, TooLate
 from opencode_rx.testing import Stall, Step, tools
 from tests.engine.support import ADA, decisions, eventually, log, of, turn
 
-FAILING = ["place", "directory", "options", "prepare", "before_prompt", "instructions", "prompt"]
+FAILING = ["place", "directory", "options", "instructions", "prompt", "prepare", "before_prompt"]
 OBSERVING = ["on_ask", "before_settle", "on_settled"]
 
 
@@ -34,7 +34,17 @@ async def test_hooks_come_in_order_and_a_kept_session_is_not_prepared_again(serv
     await turn(engine, "Two", thread_id=first.thread_id)
 
     once = [*FAILING, "before_settle", "on_settled"]
-    assert calls[:17] == once + [name.replace("prepare", "reuse") for name in once[:-1]]
+    again = [
+        "place",
+        "directory",
+        "reuse",
+        "options",
+        "instructions",
+        "prompt",
+        "before_prompt",
+        "before_settle",
+    ]
+    assert calls[:17] == once + again
 
 
 async def test_the_context_travels_through_the_queue_to_the_host_and_no_further(opencode, start):
@@ -90,7 +100,7 @@ async def test_a_hook_that_raises_fails_the_run_and_only_the_applications_log_sa
     fake, server, name, caplog, start
 ):
     engine = await start(host(server, **{name: broken}))
-    error, result = await log(engine, await engine.send(ADA, "Hello"))
+    *_, error, result = await log(engine, await engine.send(ADA, "Hello"))
 
     assert (error.kind, result.status, result.error.phase) == ("host_error", "failed", "init")
     assert name in error.message and "hunter2" not in str(result) and "hunter2" in caplog.text
@@ -131,14 +141,15 @@ async def test_before_settle_can_push_ui_and_fail_the_run(server, start):
     assert isinstance((await eventually(lambda: asyncio.sleep(0, late)))[0], TooLate)
 
 
-async def test_a_run_that_is_cancelled_in_a_slow_hook_sends_no_prompt(fake, server, start):
+@pytest.mark.parametrize("name", ["place", "prepare"])
+async def test_a_run_that_is_cancelled_in_a_slow_hook_sends_no_prompt(fake, server, name, start):
     reached = asyncio.Event()
 
-    async def prepare(self, turn):
+    async def slow(self, _):
         reached.set()
         await asyncio.Future()
 
-    engine = await start(host(server, prepare=prepare))
+    engine = await start(host(server, **{name: slow}))
     run = await engine.send(ADA, "Hello")
     await reached.wait()
     await engine.cancel(ADA, run.id)

@@ -100,11 +100,18 @@ async def app(opencode, tmp_path):
         await runner.cleanup()
 
 
+def token(source, actor="ada", key="default"):
+    with source.registration(actor, key) as server:
+        return server.headers["Authorization"]
+
+
 @asynccontextmanager
 async def client(app, actor=ADA, key="default"):
     """The official MCP client, with the token that OpenCode would have."""
     async with (
-        httpx2.AsyncClient(headers=app.tools.issue(actor.id, key).server.headers, trust_env=False) as http,
+        httpx2.AsyncClient(
+            headers={"Authorization": token(app.tools, actor.id, key)}, trust_env=False
+        ) as http,
         streamable_http_client(app.url, http_client=http) as streams,
         ClientSession(*streams[:2]) as session,
     ):
@@ -263,15 +270,12 @@ async def test_the_list_has_each_tools_schema(app):
 
 @only_v2
 async def test_the_route_refuses_a_bad_token_and_a_bad_body(app, monkeypatch):
-    def token(source=app.tools, actor="ada"):
-        return source.issue(actor, "default").server.headers["Authorization"]
-
     past = time.time() - LIFETIME
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: past)
-        expired = token()
-    head, _, signature = token().split(".")
-    altered = ".".join([head, token(actor="bob").split(".")[1], signature])
+        expired = token(app.tools)
+    head, _, signature = token(app.tools).split(".")
+    altered = ".".join([head, token(app.tools, "bob").split(".")[1], signature])
     foreign = token(AppTools(app.url, secret="another long secret"))
     ping = '{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
     async with aiohttp.ClientSession() as http:
@@ -282,13 +286,13 @@ async def test_the_route_refuses_a_bad_token_and_a_bad_body(app, monkeypatch):
                 return response.status
 
         assert [await status(bad) for bad in (None, "Bearer é", altered, expired, foreign)] == [401] * 5
-        assert [await status(token(), body) for body in (ping, "{", "[]", "[" * 10**5)] == [
+        assert [await status(token(app.tools), body) for body in (ping, "{", "[]", "[" * 10**5)] == [
             200,
             400,
             400,
             400,
         ]
-        assert await status(token(), None, "GET") == 405
+        assert await status(token(app.tools), None, "GET") == 405
 
 
 def test_a_token_is_renewed_half_way_and_always_has_half_its_life_left(monkeypatch):
@@ -296,7 +300,7 @@ def test_a_token_is_renewed_half_way_and_always_has_half_its_life_left(monkeypat
     start = int(time.time()) // LIFETIME * LIFETIME
     for age in 0, LIFETIME // 2 - 1, LIFETIME // 2:
         monkeypatch.setattr(time, "time", lambda age=age: start + age)
-        tokens.append(app.issue("ada", "default").server)
+        tokens.append(token(app))
     assert tokens[0] == tokens[1] != tokens[2]
 
 
