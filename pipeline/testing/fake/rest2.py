@@ -119,7 +119,7 @@ class Rest2(Rest):
         session = "/api/session/{id}"
         return {
             "GET /api/info": lambda _: {"version": self.stage.voice.version, "pid": self.pid},
-            "GET /api/location": lambda _: {"directory": DIRECTORY},
+            "GET /api/location": lambda _: {"directory": DIRECTORY, "project": {"id": "global"}},
             "GET /api/agent": lambda _: {"data": [{"id": "build", "mode": "primary"}]},
             "GET /api/permission/saved": lambda _: {"data": []},
             "GET /api/session": self._sessions,
@@ -128,7 +128,7 @@ class Rest2(Rest):
             },
             "GET /api/session/active": lambda _: {"data": self.active},
             f"GET {session}": lambda r: {"data": found(self.sessions, r.id)},
-            f"PATCH {session}": lambda r: {"data": found(self.sessions, r.id)},
+            f"PATCH {session}": lambda r: found(self.sessions, r.id).update(r.body),
             f"DELETE {session}": self._delete,
             f"GET {session}/message": self._messages,
             f"GET {session}/message/{{item}}": lambda r: {"data": found(self.messages[r.id], r.item)},
