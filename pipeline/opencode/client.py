@@ -61,6 +61,10 @@ class PastTurn:
         for time, body in sorted(ends, key=lambda end: end[0]):
             self.add(time, body)
 
+    def reaches(self, time: int) -> bool:
+        """A turn can end in the millisecond in which the next begins."""
+        return self.last > time or (self.last == time and not (self.ended and self.start < time))
+
     @property
     def start(self) -> int:
         return self.frames[0].time or 0

@@ -107,6 +107,10 @@ class Options:
             raise OptionError(f"A read-only run cannot have {' or '.join(sorted(clash))} among its tools.")
 
     @property
+    def ruled(self) -> bool:
+        return bool(self.permissions or self.read_only or self.tools is not None)
+
+    @property
     def limited(self) -> bool:
         clocks = self.timeout or self.idle_timeout or self.tool_timeout
         return bool(clocks or self.max_steps or self.max_tokens or self.max_cost_usd)

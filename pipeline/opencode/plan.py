@@ -12,7 +12,7 @@ from opencode_rx.opencode.files import Attachment
 from opencode_rx.opencode.http import Http
 from opencode_rx.opencode.options import Options
 from opencode_rx.opencode.permissions import Rule
-from opencode_rx.opencode.policy import Actions, Agent, Grant, Grants, Notice
+from opencode_rx.opencode.policy import Actions, Agent, Grant, Grants, Notice, Ruling
 from opencode_rx.opencode.settings import Settings
 
 
@@ -67,16 +67,14 @@ class Rules(Protocol):
     @property
     def ACTIONS(self) -> Actions: ...
 
+    def binds_subagents(self, release: str) -> bool: ...
+
     async def translate(self, http: Http, rules: Sequence[Rule]) -> list[Grant]: ...
 
-    async def keep_asks(
-        self, http: Http, grants: Grants, agents: Sequence[Agent]
-    ) -> tuple[Grants, list[Notice]]:
+    async def keep_asks(self, http: Http, grants: Grants, agents: Sequence[Agent]) -> Ruling:
         """`grants`, with a denial wherever the server would skip one of their asks."""
 
-    async def only(
-        self, http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]
-    ) -> tuple[Grants, list[Notice]]:
+    async def only(self, http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
         """The rules that leave no action but `kept`, and those as `grants` have them."""
 
     async def replace(self, http: Http, session: str, held: Grants, grants: Grants) -> None: ...

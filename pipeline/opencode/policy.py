@@ -26,6 +26,7 @@ class Grant(NamedTuple):
 Grants = Sequence[Grant]
 Actions = Mapping[str, tuple[str, ...]]  # for each of our names. Patterns apply to the first alone.
 Notice = tuple[str, str]  # a warning's kind and message
+Ruling = tuple[list[Grant], list[Notice]]
 
 # It matches no tool. The rules before it are the session's own, and those after it are one run's.
 MARK = Grant("opencode-rx", "*", "allow")

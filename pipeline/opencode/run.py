@@ -207,6 +207,8 @@ class Run:
             driver.feed.inject(Halt(status, failure, session_id=self.session_id))
         if not self._transcript.closed:
             self._floor.take_nothing()
+            if not driver.begun.is_set():  # every result has its `turn_started`
+                self._add(TurnStarted(self._scope(), None))
             if failure and status == "failed":
                 self._add(ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase))
             self._add(Result(self._scope(), None, status, error=failure))

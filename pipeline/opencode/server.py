@@ -122,7 +122,7 @@ class Server:
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(self.client.http, self.client.parts, self._shared.settings)
+        return Planner(self.client, self._shared.settings)
 
     def adopt(self, settings: Settings, env: Mapping[str, str | None]) -> None:
         """For `launch`, to say what it started this server with."""

@@ -103,13 +103,17 @@ async def test_context_can_be_added_between_runs(opencode):
 @pytest.mark.parametrize("calls", [(), (tools.shell("true"),)], ids=["last step", "earlier step"])
 async def test_steering_joins_the_turn_under_its_options(opencode, calls):
     prompt = opencode.model.script(Step(["Wait", stall := Stall()], *calls), "Steered.")
-    run = opencode.server.run(prompt, model="small", system="Speak like Ada.", context="A fact.")
+    id = oc.new_prompt_id()
+    run = opencode.server.run(
+        prompt, model="small", system="Speak like Ada.", context="A fact.", prompt_id=id
+    )
     await stall.reached()
     await run.steer("Turn left.")
     stall.release()
     assert (await run).output == "Steered."
     assert received(opencode).count("Turn left.") == received(opencode).count("A fact.") == 1
     assert steps(opencode)[-1].model == "small" and "Speak like Ada." in steps(opencode)[-1].system
+    assert (await opencode.server.attach(run.session_id, after=id)).output == "Steered."
     with pytest.raises(oc.Error, match="ended"):
         await run.steer("Too late.")
 

@@ -29,6 +29,7 @@ def mischief(directory, who):
 async def play(server, prompt, **options):
     events = [event async for event in server.run(prompt, **options)]
     assert events[-1].status == "completed", events[-1]
+    testing.assert_invariants(events)
     return events
 
 
@@ -244,3 +245,22 @@ async def test_the_rules_that_a_session_came_with_are_kept(opencode):
 )
 async def test_a_rule_that_does_less_than_it_seems_to_is_warned_of(opencode, rules, kinds):
     assert warned(await play(opencode.server, "Hello", permissions=rules)) == kinds
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_release_whose_subagents_lose_their_denials_cannot_delegate(opencode):
+    opencode.server.client.version = "1.15.13"
+    events = await play(opencode.server, "Hello", title="t", read_only=True)
+    assert warned(events) == ["delegation_denied"] and "delegation" not in names(opencode.model.requests[0])
+
+
+async def test_changing_rules_and_adding_context_show_a_watcher_no_turn(opencode):
+    server, seen = opencode.server, []
+    session = (await play(server, "One", read_only=True))[0].session_id
+    with server.session(session).frames.pipe(oc.operators.standard()).subscribe(seen.append):
+        await server.session(session).add_context("A fact.")
+        await play(server, "Two", session=session, permissions={"web": "deny"})
+        while not any(isinstance(event, oc.Result) for event in seen):
+            await asyncio.sleep(0.01)
+    assert [event.status for event in seen if isinstance(event, oc.Result)] == ["completed"]
+    testing.assert_invariants(seen)

@@ -1,13 +1,14 @@
 """Permissions on 1.x, where a subagent inherits the session's deny rules but not its ask rules."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from opencode_rx.opencode import policy
 from opencode_rx.opencode.http import Http, segment
 from opencode_rx.opencode.permissions import Rule
-from opencode_rx.opencode.policy import Agent, Grant, Grants, Notice
+from opencode_rx.opencode.policy import Agent, Grant, Grants, Ruling
 
 ACTIONS = {
     "shell": ("bash",),
@@ -21,6 +22,11 @@ _OUTSIDE = "external_directory"  # the one action whose every rule is inherited
 _NO_TOOLS = (_OUTSIDE, "doom_loop", "invalid")
 _RESET = "opencode-rx-reset"  # matches no tool
 _WRITERS = ("write", "apply_patch", "patch", "multiedit")  # tools whose action is `edit`
+
+
+def binds_subagents(release: str) -> bool:
+    """Before 1.17, a subagent's first prompt wipes the denials that it inherited."""
+    return tuple(map(int, re.findall(r"\d+", release)[:2])) >= (1, 17)
 
 
 def read(holder: dict[str, Any]) -> list[Grant]:
@@ -44,9 +50,7 @@ async def translate(http: Http, rules: Sequence[Rule]) -> list[Grant]:
     )
 
 
-async def only(
-    http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]
-) -> tuple[Grants, list[Notice]]:
+async def only(http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
     """Under a denial of `*` a subagent would have no tool at all, so the others are denied by name."""
     kept = [*kept, *_NO_TOOLS]
     tools = ["edit" if id in _WRITERS else id for id in await http.request("GET", "/experimental/tool/ids")]
@@ -54,11 +58,11 @@ async def only(
     return policy.fence([*others, "*_*"], kept, grants), []  # every MCP tool has an underscore
 
 
-async def keep_asks(http: Http, grants: Grants, agents: Sequence[Agent]) -> tuple[Grants, list[Notice]]:
+async def keep_asks(http: Http, grants: Grants, agents: Sequence[Agent]) -> Ruling:
     """Denies delegation to the agents that would act unasked. The model can name primary ones too."""
     unsafe = [agent for agent in agents if unasked(agent, grants)]
     if not unsafe or not policy.may([Grant("*", "*", "allow"), *grants], "task", "allow", "ask"):
-        return grants, []
+        return list(grants), []
     offered = ", ".join(agent.name for agent in unsafe if agent.subagent)
     message = (
         f"Delegation to {offered} is denied, since on OpenCode 1.x a subagent ignores a run's ask rules. "

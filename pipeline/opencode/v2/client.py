@@ -53,12 +53,16 @@ class V2Client(Client):
     parts = Parts(Catalog, prompts, rules, config)
     directory_key = "location[directory]"
     one_stream = names_mcp_caller = True
+    _directory: str | None = None  # as the server spells it
 
     def stream(self, pool: aiohttp.ClientSession, failures: int) -> AsyncGenerator[list[Frame], None]:
         return stream(pool, URL(f"{self.http.url}/api/event"), self.http.url)
 
     async def covers(self, directory: str) -> bool:
-        return self.http.directory == directory
+        if self.http.directory == directory:
+            return True
+        self._directory = self._directory or text(await self.request("GET", "/api/location"), "directory")
+        return self._directory == directory
 
     async def _get(self, kind: type[T], path: str) -> T | None:
         answer = await unless_missing(self.read(_Answer[kind], path))  # type: ignore[valid-type]

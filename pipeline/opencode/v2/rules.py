@@ -7,7 +7,7 @@ from typing import Any
 from opencode_rx.opencode import policy
 from opencode_rx.opencode.http import Http, segment
 from opencode_rx.opencode.permissions import Rule
-from opencode_rx.opencode.policy import Agent, Grant, Grants, Notice
+from opencode_rx.opencode.policy import Agent, Grant, Grants, Ruling
 
 ACTIONS = {
     "shell": ("shell",),
@@ -18,6 +18,10 @@ ACTIONS = {
     "todo": ("todowrite",),
 }
 _HARMLESS = ("question", "skill", "subagent", "todowrite")  # the built-in subagents lack some of these
+
+
+def binds_subagents(release: str) -> bool:
+    return True
 
 
 def read(holder: dict[str, Any]) -> list[Grant]:
@@ -41,9 +45,7 @@ async def translate(http: Http, rules: Sequence[Rule]) -> list[Grant]:
     return policy.translate(rules, ACTIONS, paths)
 
 
-async def only(
-    http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]
-) -> tuple[Grants, list[Notice]]:
+async def only(http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
     """The fence overrides a subagent's own rules too, so one that has stricter rules is withheld."""
     kept = [*kept, "external_directory"]
     fence = policy.fence(["*"], kept, grants)
@@ -69,7 +71,7 @@ def _loosened(agent: Agent, action: str, grants: Grants) -> bool:
     return any(grant.effect != "allow" and (grant.resource, grant.effect) not in shared for grant in its)
 
 
-async def keep_asks(http: Http, asked: Grants, agents: Sequence[Agent]) -> tuple[Grants, list[Notice]]:
+async def keep_asks(http: Http, asked: Grants, agents: Sequence[Agent]) -> Ruling:
     """An "always" that somebody once gave in this project beats an ask rule, but not a denial."""
     project = (await http.request("GET", "/api/location"))["project"]["id"]
     saved = (await http.request("GET", "/api/permission/saved", projectID=project))["data"]
