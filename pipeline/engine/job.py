@@ -209,7 +209,7 @@ class Job:
         for _ in range(_PATIENCE):
             with suppress(Exception):  # if it lasts, the attempt that follows reports it
                 server = (await self._setup.host.place(self._run.actor)).server
-                await server.client.exists(self._turn.session_id or "")
+                await server.client.busy()
                 return
             await asyncio.sleep(1)
 
