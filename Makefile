@@ -9,9 +9,10 @@ AG_UI := 1.0.5
 BIN := .venv/bin
 VENV := .venv/installed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
+PEERS := .tools/peers/fetched
 CLIENTS := .tools/clients/fetched-$(AI)-$(AG_UI)
 
-.PHONY: demo test setup redis ripgrep lint typecheck
+.PHONY: demo test bench setup redis ripgrep lint typecheck
 
 demo: setup
 	@$(BIN)/opencode-rx demo --binary .tools/opencode/node_modules/@opencode/cli-*/bin/opencode
@@ -51,6 +52,18 @@ redis ripgrep:
 $(CLIENTS):
 	npm install --no-save --no-audit --no-fund --ignore-scripts --loglevel=error --prefix $(@D) \
 	  ai@$(AI) @ag-ui/client@$(AG_UI)
+	@touch $@
+
+bench: setup redis $(PEERS)
+	$(BIN)/python -m benchmarks $(BENCH)
+
+# The clients that we are timed against, installed apart from the project.
+$(PEERS):
+	npm install --no-save --no-audit --no-fund --ignore-scripts --loglevel=error --prefix $(@D) \
+	  @opencode-ai/sdk@1.19.5 @opencode/client@2.3.0
+	$(PYTHON) -m venv $(@D)/py
+	$(@D)/py/bin/pip install --quiet --disable-pip-version-check \
+	  opencode-ai==0.1.0a36 opencode-client-python==0.2.0 opencode-python-sdk==0.2.3
 	@touch $@
 
 lint:

@@ -84,8 +84,3 @@ def rows() -> Iterator[tuple[str, str, str]]:
                         f"{30_000 / peer(name, url, 30_000):,.0f} frames/s",
                         "",
                     )
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(*row, sep=" | ", flush=True)

@@ -1,4 +1,4 @@
-"""The load: real recorded turns under fresh ids, with their texts lengthened until four frames in five are deltas."""
+"""The load: recorded turns under fresh ids, their texts lengthened until four frames in five are deltas."""
 
 import json
 import re

@@ -28,7 +28,14 @@ async def test_leaving_the_loop_disposes():
 
 
 def burst(items):
-    return rx.create(lambda observer, _: [*map(observer.on_next, items), observer.on_completed()] and None)
+    """Like a live source, it gives all that it has without waiting."""
+
+    def subscribe(observer, _):
+        for item in items:
+            observer.on_next(item)
+        observer.on_completed()
+
+    return rx.create(subscribe)
 
 
 async def test_a_backlog_of_deltas_merges_and_loses_no_text():

@@ -123,16 +123,10 @@ def text(values: dict[str, Any] | None, key: str) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def check_depth(value: Any) -> None:
+def check_depth(value: Any, room: int = DEPTH_LIMIT) -> None:
     """Free-form JSON that ends up in an event must stay shallow enough for any sink to encode."""
-    level = [value]
-    for _ in range(DEPTH_LIMIT):
-        level = [
-            item
-            for outer in level
-            for item in (outer.values() if type(outer) is dict else outer or ())
-            if type(item) is dict or type(item) is list
-        ]
-        if not level:
-            return
-    raise RecursionError
+    if not room:
+        raise RecursionError
+    for item in value.values() if type(value) is dict else value or ():
+        if type(item) is dict or type(item) is list:
+            check_depth(item, room - 1)

@@ -11,6 +11,9 @@ import aiohttp
 from aiohttp.connector import Connection
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+READ_LIMIT = 2**22  # reads grow with the backlog, so that each of many consumers wakes for several frames
+SLICE = 2**16  # bytes handled at a time: few enough to stay in the processor's cache
+
 
 class Connector(aiohttp.TCPConnector):
     def __init__(self) -> None:
@@ -23,33 +26,43 @@ class Connector(aiohttp.TCPConnector):
         return connection
 
 
-class _Coalescing(asyncio.Protocol):
+class _Coalescing(asyncio.BufferedProtocol):
     """The `on_` methods are the parser's callbacks."""
 
     def __init__(self, transport: asyncio.Transport, inner: asyncio.Protocol) -> None:
         self._transport = transport
         self._inner = inner
+        self._buffer = memoryview(bytearray(2**14))
         self._head = b""
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser: HttpResponseParser | None = HttpResponseParser(self)  # type: ignore[arg-type]
         self._chunked = self._complete = False
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        data = self._buffer[:nbytes]
+        if nbytes == len(self._buffer) < READ_LIMIT:
+            self._buffer = memoryview(bytearray(2 * nbytes))
         try:
-            if self._parser and not self._chunked:
-                data = self._pass_head(self._parser, data)
-            if self._parser and data:
-                self._parser.feed_data(data)
-                body = b"".join(self._pieces)
-                self._pieces.clear()
-                data = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
-                data += b"0\r\n\r\n" * self._complete
+            for start in range(0, nbytes, SLICE):
+                self._take(data[start : start + SLICE])
         except (HttpParserError, HttpParserUpgrade):
             self._transport.abort()  # aiohttp then reports a broken response
-            return
+
+    def _take(self, data: bytes | memoryview) -> None:
+        if self._parser and not self._chunked:
+            data = self._pass_head(self._parser, bytes(data))
+        if self._parser and data:
+            self._parser.feed_data(data)
+            body = b"".join(self._pieces)
+            self._pieces.clear()
+            data = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+            data += b"0\r\n\r\n" * self._complete
         if data:
-            self._inner.data_received(data)
+            self._inner.data_received(bytes(data))
 
     def _pass_head(self, parser: HttpResponseParser, data: bytes) -> bytes:
         """Returns what follows the head."""

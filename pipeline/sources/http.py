@@ -13,7 +13,7 @@ from yarl import URL
 from opencode_rx.errors import AuthError, OptionError, ServerError
 from opencode_rx.flow import observe
 from opencode_rx.frames import Frame
-from opencode_rx.sources.coalesce import Connector
+from opencode_rx.sources.coalesce import READ_LIMIT, SLICE, Connector
 from opencode_rx.sources.decode import Reader
 
 SILENCE = 45.0  # seconds without a byte that end a stream; heartbeats come every 10 to 30
@@ -52,7 +52,7 @@ def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
 
 
 def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(headers=headers, connector=Connector())
+    return aiohttp.ClientSession(headers=headers, connector=Connector(), read_bufsize=READ_LIMIT)
 
 
 async def stream(
@@ -73,8 +73,7 @@ async def stream(
         async with EventSource(
             url, session=pool, max_connect_retry=0, raise_for_status=keep, timeout=timeout
         ):
-            read = responses[0].content.readany
-            while chunk := await read():
+            while chunk := await responses[0].content.read(SLICE):
                 yield reader.feed(chunk)
     except (aiohttp.ClientError, OSError) as error:
         raise unreachable(origin, error) from error
