@@ -16,6 +16,7 @@ STALLED = 20  # heartbeats; a client that takes nothing for this long is dropped
 
 OPEN = web.AppKey("open_streams", set[asyncio.Task[None]])
 
+_SLICE = 1 << 16  # the transport copies what it is given, and would hold a whole page a second time
 _HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache, no-store, no-transform",
@@ -84,8 +85,9 @@ class _Sender:
         async with aclosing(body):
             await self._response.write(b":\n\n")  # some proxies hold the headers until there is a body
             async for data in body:
-                self._blocked = 0
-                await self._response.write(data)
+                for start in range(0, len(data), _SLICE):
+                    self._blocked = 0
+                    await self._response.write(data[start : start + _SLICE])
                 self._blocked = None
         self.finished = True
 

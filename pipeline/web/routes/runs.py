@@ -34,8 +34,10 @@ async def regenerate(call: Call) -> web.StreamResponse:
 
 
 async def resume(call: Call) -> web.StreamResponse:
-    after = call.cursor() or 0
-    return await _stream(call, await call.engine.run(call.actor, call["run"]), after)
+    # The run itself is not kept: it holds the whole reply, for as long as a slow client takes.
+    headers = sse.run_headers(await call.engine.run(call.actor, call["run"]))
+    pages = await call.engine.follow(call.actor, call["run"], after=call.cursor() or 0)
+    return await sse.stream(call.request, sse.frames(pages), headers)
 
 
 async def show(call: Call) -> web.Response:
@@ -47,6 +49,6 @@ async def cancel(call: Call) -> web.Response:
     return json({"ok": True})
 
 
-async def _stream(call: Call, run: Run, after: int = 0) -> web.StreamResponse:
-    pages = await call.engine.follow(call.actor, run.id, after=after)
+async def _stream(call: Call, run: Run) -> web.StreamResponse:
+    pages = await call.engine.follow(call.actor, run.id)
     return await sse.stream(call.request, sse.frames(pages), sse.run_headers(run))

@@ -48,7 +48,11 @@ export async function follow(path, after, signal, take) {
         if (line.startsWith("id: ")) after = Number(line.slice(4)) - 1;
         if (!line.startsWith("data: ")) return;
         after += 1;
-        take(JSON.parse(line.slice(6)));
+        try {
+          take(JSON.parse(line.slice(6)));
+        } catch (error) {
+          reportError(error); // one event that cannot be drawn is no reason to reconnect
+        }
       });
     } catch (error) {
       if (signal.aborted || error.status < 500) throw error;

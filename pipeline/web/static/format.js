@@ -40,11 +40,11 @@ export function gist(input) {
 
 /** Sets code in its own type. Every character stays, so what is copied is what the model wrote. */
 export function withCode(text) {
-  return text.split(/(^```.*\n[^]*?^```$\n?|`[^`\n]+`)/m).map((piece, index) => {
+  return text.split(/(^```.*\n[^]*?(?:^```$\n?|(?![^]))|`[^`\n]+`)/m).map((piece, index) => {
     if (index % 2 === 0) return piece;
     const fenced = piece.startsWith("```");
     const start = fenced ? piece.indexOf("\n") + 1 : 1;
-    const end = piece.lastIndexOf(fenced ? "```" : "`");
+    const end = Math.max(start, piece.search(fenced ? /(?:```\n?)?$/ : /`$/)); // a fence may be left open
     const mark = (marks) => h("span.mark", {}, marks);
     const parts = [mark(piece.slice(0, start)), piece.slice(start, end), mark(piece.slice(end))];
     return h(fenced ? "pre" : "code", {}, parts);
