@@ -60,7 +60,7 @@ def _failure(error: Exception) -> Failure:
             "invalid_option" if isinstance(error, OptionError) else "server_error", str(error), "init"
         )
     log.error("A run failed.", exc_info=error)
-    return Failure("internal", "The engine failed. The application's log has the cause.", "init")
+    return Failure("internal", "The engine failed. The application's log has the cause.")
 
 
 def _lost(result: ev.Result) -> bool:
@@ -130,7 +130,7 @@ class Job:
             result = self._ending("failed", _failure(error))
         finally:
             opening.held.close()
-        if result.error and result.error.phase == "init":
+        if result.error and (result.error.phase == "init" or result.error.kind == "internal"):
             await self._abandon()
         return result
 

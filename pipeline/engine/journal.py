@@ -31,6 +31,13 @@ def _identity(event: ev.Event) -> Hashable:
     return event.type, event.session_id, getattr(event, field)
 
 
+def _spans_runs(event: ev.Event) -> bool:
+    """An ask does not: one that is still open was closed with the last run, and is asked anew in this."""
+    if isinstance(event, ev.Ask | ev.Settled):
+        return False
+    return event.session_id != event.root_session_id or isinstance(event, ev.SubagentCompleted)
+
+
 class Journal:
     def __init__(self, store: Store, run_id: str, fence: int) -> None:
         self._store, self._stream, self._fence = store, log_of(run_id), fence
@@ -59,7 +66,7 @@ class Journal:
         for earlier in before:
             async for _, event in store.read(log_of(earlier)):
                 self._pair(event)
-                if event.session_id != event.root_session_id or isinstance(event, ev.SubagentCompleted):
+                if _spans_runs(event):
                     self._expect(event)
         if await store.append(self._stream, [], fence=fence):
             async for seq, event in store.read(self._stream):

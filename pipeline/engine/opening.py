@@ -57,8 +57,7 @@ class Opening:
         stored = active.prompt_id if turn.session_id else None
         if active.wake:
             assert turn.session_id and stored
-            kept = {name: options.get(name) for name in ("on_approval", "on_question", "price")}
-            return partial(place.server.attach, turn.session_id, after=stored, skip=active.wake, **kept)
+            return partial(place.server.attach, turn.session_id, after=stored, skip=active.wake, **options)
         text, prompt_id = await self._prompt(options), stored or new_prompt_id()
 
         def start() -> Run:

@@ -92,6 +92,7 @@ async def test_a_host_can_decline_to_reuse_a_session(server, start):
     engine = await start(host(server, reuse=reuse))
     first = await turn(engine, "One")
     second = await turn(engine, "Two", thread_id=first.thread_id)
+    assert second.status == "completed"
     assert len({(await engine.result(ADA, run.id)).session_id for run in (first, second)}) == 2
 
 

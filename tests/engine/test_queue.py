@@ -164,6 +164,24 @@ async def test_a_background_subagents_wake_up_is_a_run_with_its_approvals_and_ro
 
 
 @pytest.mark.parametrize("major", [2])
+async def test_a_background_subagents_open_ask_moves_to_the_wake_up(opencode, real):
+    model, stall = opencode.model, Stall()
+    child = tools.subagent(model.script(Step("Hm.", tools.shell("touch bg")), "Child done."), background=True)
+    first = await real.send(ADA, model.script(Step("", child), Step([stall, "Started."]), "Woken."))
+    await nth(real, first, oc.ApprovalRequested)
+    stall.release()
+    await real.result(ADA, first.id)
+    wake = await real.run(ADA, (await real.thread(ADA, first.thread_id)).active_run_id)
+    await real.approve(ADA, wake.id, (await nth(real, wake, oc.ApprovalRequested)).request_id)
+
+    events = [*await log(real, first), *await log(real, wake)]
+    assert decisions(events) == [("cancelled", None), ("approved", "ada")]
+    assert_invariants(e for e in events if not isinstance(e, oc.ApprovalRequested | oc.ApprovalSettled))
+    assert events[-1].output == "Woken." and (opencode.directory / "bg").exists()
+    await assert_exact_ledger(real, model)
+
+
+@pytest.mark.parametrize("major", [2])
 async def test_an_interrupt_stops_a_background_subagent(opencode, real):
     model = opencode.model
     child = model.script(Step(["Wait ", stall := Stall()]))

@@ -19,6 +19,7 @@ from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, assert_exact_ledger, decisions, eventually, log, nth, text
 from tests.engine.victim import LEASE
 from tests.programs import CHECKOUT, started, until
+from tests.stores.servers import RedisServer
 
 HOOKS = [
     "prepare",
@@ -130,6 +131,40 @@ async def test_an_engine_that_closes_hands_its_turns_on_and_a_cancel_reaches_the
         async with Engine(store, Host(server), lease=600) as engine:
             events = await log(engine, run)
         assert (events[-1].status, text(events)) == ("aborted", "Half ")
+
+
+async def test_an_ask_answered_while_no_process_looked_on_is_settled(opencode, sqlite_url):
+    async with stores.open(sqlite_url) as store:
+        async with Engine(store, Host(opencode.server)) as engine:
+            script = Step("", tools.shell("true")), Step([stall := Stall(), "Done."])
+            run = await engine.send(ADA, opencode.model.script(*script))
+            ask = await nth(engine, run, oc.ApprovalRequested)
+        await opencode.server.client.reply(ask, True)
+        await stall.reached()
+
+        async with Engine(store, Host(opencode.server)) as engine:
+            await nth(engine, run, oc.ApprovalSettled)
+            stall.release()
+            assert_invariants(events := await log(engine, run))
+        assert decisions(events) == [("approved", "opencode")]
+
+
+async def test_a_run_outlasts_a_restart_of_redis_longer_than_the_lease(fake, server, tmp_path):
+    async with (
+        RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as redis,
+        stores.open(redis.url) as store,
+        Engine(store, Host(server), lease=0.2) as one,
+        Engine(store, Host(server), lease=0.2),
+    ):
+        run = await one.send(ADA, fake.script(Step(["One ", stall := Stall(), "two."])))
+        await nth(one, run, oc.TextDelta)
+        await redis.kill()
+        stall.release()
+        await asyncio.sleep(0.3)
+        await redis.start()
+
+        assert_invariants(events := await log(one, run))
+        assert (text(events), len(await one.ledger(ADA))) == ("One two.", 1)
 
 
 async def test_a_new_owner_skips_what_is_logged_however_the_deltas_are_cut_and_fences_the_old(store):
