@@ -111,29 +111,20 @@ class Over(Body):
 
 
 class State(Body):
-    """Closes a snapshot of the session."""
+    """Closes a snapshot of the session. The session may have moved on while it was read."""
 
     name = "snapshot.state"
-    busy: bool
+    busy: bool  # before the read, or after
     asks: frozenset[str]
+    polled: bool  # the clock asked for this snapshot, so it is at least a second after the last
 
     def apply(self, session: "Session") -> None:
         for call in list(session.calls.values()):
             call.look_for_child()
         if self.busy:
-            session.asks.listed(self.asks)
+            session.asks.listed(self.asks, presume=self.polled)
             session.busy()
         else:
-            session.idle()
-            session.tick()
-
-
-class Lull(Body):
-    """A second has passed since the last snapshot, with the stream whole."""
-
-    name = "snapshot.lull"
-    control = True
-
-    def apply_to_all(self, sessions: "Sessions") -> None:
-        for session in sessions:
-            session.asks.presume()
+            session.wind_up()
+            if self.polled:
+                session.tick(idle=True)

@@ -10,7 +10,8 @@ from weakref import WeakValueDictionary
 
 import aiohttp
 from attrs import define, evolve, field, frozen
-from reactivex import Observable, defer
+from reactivex import Observable, defer, throw
+from reactivex.operators import catch
 
 from opencode_rx.errors import AuthError, OptionError, ServerError
 from opencode_rx.frames import Frame
@@ -19,6 +20,7 @@ from opencode_rx.opencode.answering import Handlers, OnApproval, OnQuestion
 from opencode_rx.opencode.client import Client
 from opencode_rx.opencode.driver import Guard, Request
 from opencode_rx.opencode.http import Http
+from opencode_rx.opencode.live.cursors import ElsewhereError
 from opencode_rx.opencode.live.feed import Feed
 from opencode_rx.opencode.live.link import Link
 from opencode_rx.opencode.options import Options, RunOptions
@@ -205,7 +207,13 @@ class Session:
     @property
     def frames(self) -> Observable[Frame]:
         """Like `Server.frames`, for this session and its descendants alone, and at no cost to others."""
-        return defer(lambda _: Feed(self.server.link, self.server.client, self.id).frames())
+        here = defer(lambda _: Feed(self.server.link, self.server.client, self.id).frames())
+        return here.pipe(catch(self._elsewhere))
+
+    def _elsewhere(self, error: Exception, _: Observable[Frame]) -> Observable[Frame]:
+        if isinstance(error, ElsewhereError):
+            return self.server.within(str(error)).session(self.id).frames
+        return throw(error)
 
     async def add_context(self, text: str) -> None:
         """Adds a message that gets no reply, for the next turn to read. It waits for our own run to end."""

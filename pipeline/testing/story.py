@@ -48,8 +48,8 @@ class Story:
 
     async def _play(self, major: int) -> Recording:
         frames: list[Json] = []
-        clock, choices = count(), cycle(self.choices)
-        wire = Wire(frames.append, lambda: 1_800_000_000_000 + next(clock) // 3, self.seed)
+        choices = cycle(self.choices)
+        wire = Wire(frames.append, lambda: 1_800_000_000_000 + len(frames) // 2, self.seed)
         stage = Stage(major, wire, approvals=True)
         stage.scripts.update(self.children)
         root = stage.create()

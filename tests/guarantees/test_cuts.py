@@ -1,14 +1,17 @@
 """However the stream is cut, a consumer ends with what it would have had."""
 
 import asyncio
+from copy import deepcopy
 from random import Random
 
 import pytest
-from attrs import evolve
 from hypothesis import given, settings, strategies as st
 
 from opencode_rx.testing import Truth, assert_invariants, gaps, recordings
 from tests.guarantees.support import RECORDINGS, collect, events_of, faked, frames_of, in_virtual_time
+
+# 1.3.2 never stores the text of an aborted part.
+REAL = sorted({*RECORDINGS.glob("*/*")} - {RECORDINGS / "1.3.2/abort"})
 
 
 @in_virtual_time
@@ -30,20 +33,23 @@ async def through_cuts(major, frames, lost, seed, session=None):
         events = collect(server.session(session).frames if session else server.frames)
         await asyncio.sleep(0.1)
         await fake.replay(frames[born:], lost, seed)
-        await asyncio.sleep(5)
+        await asyncio.sleep(10)
+        fake.requests.clear()
+        await asyncio.sleep(6)
+        assert not fake.requests, "it still polls, with no turn open"
         return list(events)  # closing the connection would end any turn that had been left open
 
 
 def assert_same_but_for_lost_asks(events, truth):
-    """An ask that was raised and settled inside one gap has left no trace."""
-    told = Truth.of(events).sessions
-    asked = {
-        id: evolve(account, asks={call: how for call, how in account.asks.items() if call in told[id].asks})
-        if id in told
-        else account
-        for id, account in truth.sessions.items()
-    }
-    assert_invariants(events, Truth(asked))
+    """An ask that lived inside one gap left no trace, nor did the decision on a call that then failed."""
+    truth = deepcopy(truth)
+    for id, told in Truth.of(events).sessions.items():
+        account = truth.sessions[id]
+        account.asks = {call: account.asks.get(call) for call in told.asks}
+        for call, decision in told.asks.items():
+            if decision == "cancelled" and account.tools[call].output is None:
+                account.asks[call] = decision
+    assert_invariants(events, truth)
 
 
 @settings(max_examples=150)
@@ -55,7 +61,7 @@ def test_no_set_of_cuts_changes_a_generated_session(recording, data, seed, one_t
     assert_same_but_for_lost_asks(events, recording.truth)
 
 
-@pytest.mark.parametrize("folder", sorted(RECORDINGS.glob("*/*")), ids=lambda f: f"{f.parent.name}/{f.name}")
+@pytest.mark.parametrize("folder", REAL, ids=lambda f: f"{f.parent.name}/{f.name}")
 @settings(max_examples=4)
 @given(st.data(), st.integers(0, 99))
 def test_no_set_of_cuts_changes_a_real_recording(folder, data, seed):

@@ -2,6 +2,8 @@
 
 from attrs import define
 
+from opencode_rx.opencode.state.turn import PATIENCE
+
 
 @define
 class Activity:
@@ -10,7 +12,7 @@ class Activity:
     answered: bool = True
     idle: bool = True
     latest: int = 0  # when its last prompt came
-    doubted: bool = False  # a snapshot has found it idle once
+    doubts: int = 0  # polls in a row that have found it idle
 
     @property
     def open(self) -> bool:
@@ -24,12 +26,16 @@ class Activity:
             self.expect()
 
     def expect(self) -> None:
-        self.answered = self.idle = self.doubted = False
+        self.answered, self.idle, self.doubts = False, False, 0
 
-    def found(self, busy: bool, unsettled: bool) -> None:
-        """A snapshot's verdict. It takes two in a row to give up on a turn that shows no end."""
+    def belies(self, busy: bool) -> bool:
+        """Whether the server's status is at odds with the stream, in a turn that is open."""
+        return self.open and (self.idle or not busy)
+
+    def found(self, busy: bool, unsettled: bool, polled: bool) -> None:
+        """A snapshot's verdict. A turn that shows no end is polled until `unify` has given up on it."""
         if busy:
             self.expect()
         else:
-            self.doubted = unsettled and not self.doubted
-            self.answered = self.idle = not self.doubted
+            self.doubts += polled
+            self.answered = self.idle = not unsettled or self.doubts >= PATIENCE

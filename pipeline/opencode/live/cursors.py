@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from opencode_rx.errors import Error
 from opencode_rx.frames import Frame
 from opencode_rx.opencode.client import Client
 from opencode_rx.opencode.live import snapshot
@@ -10,6 +11,10 @@ from opencode_rx.opencode.live.activity import Activity
 from opencode_rx.opencode.live.snapshot import Member, Reading
 
 _AT_REST_LIMIT = 2048  # below what `unify` remembers, so that it knows all that is replayed to it again
+
+
+class ElsewhereError(Error):
+    """The session is in a directory that has a stream of its own. The message is that directory."""
 
 
 class Cursors:
@@ -29,7 +34,8 @@ class Cursors:
         if (activity := self._sessions.get(session)) is None:
             if len(self._sessions) > self._sweep_at:
                 self._sweep()
-            since = self._since(self._root or "") or self._floor or 0
+            root = self._sessions.get(self._root or "")
+            since = (root and root.since) or self._floor or 0
             activity = self._sessions[session] = Activity(since, self._root or session)
         return activity
 
@@ -47,25 +53,23 @@ class Cursors:
 
     async def read(self, only_open: bool) -> list[Frame]:
         """A snapshot of all that may have changed unseen."""
-        reading = Reading(self._client, await self._client.busy(), self._since, self._follow)
+        reading = Reading(self._client, await self._client.busy(), self._sessions.get, self._follow)
         joining = self._floor is None
         floor = await self._first_floor() if self._floor is None else self._floor
         roots = (
             {self._root} if self._root else await self._active_roots(reading.busy, floor, joining, only_open)
         )
-
-        async def tree(root: str) -> list[Member]:
-            return await reading.tree(root, await reading.start_of_work(root) if joining else floor)
-
-        trees = await asyncio.gather(*map(tree, roots))
+        trees = await asyncio.gather(*(reading.tree(root, None if joining else floor) for root in roots))
+        home = trees[0][0].info.directory if self._root and joining and not self._client.one_stream else None
+        if home and not await self._client.covers(home):
+            raise ElsewhereError(home)
         self._floor = floor
+        for session in set(self.open()).difference(each.info.id for members in trees for each in members):
+            self.of(session).found(busy=False, unsettled=True, polled=only_open)  # it has been deleted
         for members in trees:
             for member in members:
-                self._advance(member, members[0].info.id)
-        return [frame for members in trees for frame in snapshot.frames(members)]
-
-    def _since(self, session: str) -> int | None:
-        return self._sessions[session].since if session in self._sessions else None
+                self._advance(member, members[0].info.id, only_open)
+        return [frame for members in trees for frame in snapshot.frames(members, polled=only_open)]
 
     async def _first_floor(self) -> int:
         """For a tree, the root's own cursor covers each child that is born later."""
@@ -88,7 +92,7 @@ class Cursors:
         parent = await self._client.parent(session)
         return await self._root_of(parent) if parent else session
 
-    def _advance(self, member: Member, root: str) -> None:
+    def _advance(self, member: Member, root: str, polled: bool) -> None:
         activity, turns = self.of(member.info.id), member.turns
         unsettled = not turns[-1].ended if turns else activity.open
         if turns:
@@ -96,7 +100,7 @@ class Cursors:
         elif member.past:
             activity.since = member.past.last + 1
         activity.root, activity.latest = root, max(activity.latest, activity.since - 1)
-        activity.found(member.busy, unsettled)
+        activity.found(member.busy, unsettled, polled)
 
     def _sweep(self) -> None:
         resting = [session for session, activity in self._sessions.items() if not activity.open]

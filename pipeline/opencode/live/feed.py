@@ -13,7 +13,8 @@ from opencode_rx.frames import Body, Frame
 from opencode_rx.opencode.client import Client
 from opencode_rx.opencode.live.activity import Activity
 from opencode_rx.opencode.live.cursors import Cursors
-from opencode_rx.opencode.notes import Gap, Known, Lull, Root
+from opencode_rx.opencode.notes import Gap, Halt, Known, Root
+from opencode_rx.values import Failure
 
 if TYPE_CHECKING:
     from opencode_rx.opencode.live.link import Link
@@ -42,7 +43,7 @@ class Feed:
         self._queue: deque[Frame | _Read] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._heard = False
-        self._quiet = self._seconds = self._until_lull = 0
+        self._quiet = self._seconds = 0
 
     def frames(self, *, newborn: bool = False) -> Observable[Frame]:
         """For one subscription. A `newborn` root has only just been made, so there is nothing to read."""
@@ -78,7 +79,7 @@ class Feed:
 
     def interrupt(self, body: Body) -> None:
         """Gives up the read that is under way, and sends `body` after all that was waiting."""
-        waiting = [item for item in self._queue if isinstance(item, Frame)]
+        waiting = [item for item in self._queue if isinstance(item, Frame) and self.joined.is_set()]
         self._stop()
         for frame in (*waiting, self._frame(body)):
             self.take(frame)
@@ -94,17 +95,20 @@ class Feed:
     def second(self) -> list[str]:
         """Counts a second. Returns the sessions in mid-turn, when it is time to ask if they still are."""
         self._seconds += 1
-        self._until_lull -= not self._worker
-        if self._until_lull == 0 and not self._worker:
-            self.inject(Lull())
         self._quiet, self._heard = 0 if self._heard else self._quiet + 1, False
         return self._cursors.open() if not self._worker and (self._quiet or self._seconds % 5 == 0) else []
 
     def check(self, open: list[str], busy: set[str]) -> None:
-        """Some releases leave events out, or never say idle."""
+        """Some releases leave events out, never say idle, or say it too soon."""
         overdue = self._quiet in _LOOK_AFTER or self._quiet % 300 == 299
-        if not self._worker and (overdue or any(s not in busy and self._cursors.of(s).open for s in open)):
+        if not self._worker and (overdue or any(self._cursors.of(s).belies(s in busy) for s in open)):
             self.repair(_Read.OPEN)
+
+    def fail(self, error: Exception) -> None:
+        """The stream will not come back, and the open turns say why."""
+        kind = "unauthorized" if isinstance(error, AuthError) else "server_gone"
+        self.interrupt(Halt("failed", Failure(kind, str(error))))
+        self.end(error)
 
     def end(self, error: Exception | None = None) -> None:
         self._leave()
@@ -135,7 +139,7 @@ class Feed:
                     frame.origin = self._link.origin
                     self._send(frame)
                 covered = len(reads) if self._queue is queue else 1
-        self._worker, self._until_lull = None, 2
+        self._worker = None
         self.joined.set()
 
     async def _read(self, only_open: bool) -> list[Frame]:
@@ -144,17 +148,20 @@ class Feed:
             try:
                 return self._keeping_live_turns(await self._cursors.read(only_open))
             except AuthError as error:
-                self.end(error)
+                self.fail(error)
                 return []
             except ServerError as error:
                 if (attempt := attempt + 1) == _ATTEMPTS:
                     return [self._frame(Gap("repair_failed", f"Could not read what was missed. {error}"))]
+            except Exception as error:
+                self.end(error)
+                return []
             await asyncio.sleep(0.02 * 2**attempt)
             await self._link.up.wait()
 
     def _keeping_live_turns(self, frames: list[Frame]) -> list[Frame]:
         """A quick turn may have come and gone while we joined. It waits in the queue, and is not the past."""
-        if self.root and not self.joined.is_set():
+        if self.root and not self.joined.is_set() and all(f.type.startswith("snapshot") for f in frames):
             live = Activity(0, self.root)
             for item in self._queue:
                 if isinstance(item, Frame) and item.session_id == self.root:

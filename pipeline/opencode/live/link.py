@@ -91,7 +91,7 @@ class Link:
     def _died(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             for feed in list(self._feeds):
-                feed.end(error)
+                feed.fail(error)
 
     async def _live(self) -> None:
         clock = asyncio.create_task(self._clock())

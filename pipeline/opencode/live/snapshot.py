@@ -9,11 +9,13 @@ from attrs import define, evolve, field
 
 from opencode_rx.frames import Body, Frame
 from opencode_rx.opencode.client import Client, Info, PastTurn, Pending
+from opencode_rx.opencode.live.activity import Activity
 from opencode_rx.opencode.notes import Known, State, Total
 from opencode_rx.opencode.state.meter import less
 from opencode_rx.usage import Usage
 
 NOW = 2**62  # as `since`: later than all that is stored
+_ATTEMPTS = 4
 
 
 @define
@@ -42,23 +44,23 @@ class Member:
             stories.append(frames)
         return [frame for frames in reversed(stories) for frame in frames]
 
-    def closing(self) -> list[Frame]:
+    def closing(self, polled: bool) -> list[Frame]:
         """1.x goes on listing the asks of a turn that was aborted."""
         open_ids = {None, *(self.turns[-1].open_ids if self.turns else ())}
         asks = [self._note(ask.body) for ask in self.asks if ask.message_id in open_ids]
-        return [*asks, self._note(State(self.busy, frozenset(ask.id for ask in self.asks)))]
+        return [*asks, self._note(State(self.busy, frozenset(ask.id for ask in self.asks), polled))]
 
     def _note(self, body: Body, time: int | None = None) -> Frame:
         body.session_id = self.info.id
         return Frame(body=body, time=time)
 
 
-def frames(members: list[Member]) -> list[Frame]:
+def frames(members: list[Member], polled: bool) -> list[Frame]:
     """`members` has parents first, which also settles a tie in time: a call precedes its child."""
     return [
         *(member.opening() for member in members),
         *merge(*(member.story() for member in members), key=lambda frame: frame.time or 0),
-        *(frame for member in members for frame in member.closing()),
+        *(frame for member in members for frame in member.closing(polled)),
     ]
 
 
@@ -68,17 +70,20 @@ class Reading:
 
     client: Client
     busy: set[str]  # before the pass
-    since: Callable[[str], int | None]  # where the reader has a session's own cursor
+    known: Callable[[str], Activity | None]  # how far the reader has got in a session
     follow: Callable[[str], None]  # told of each session before it is read
 
-    async def tree(self, root: str, since: int) -> list[Member]:
-        members = await self._branch(root, since)
+    async def tree(self, root: str, since: int | None) -> list[Member]:
+        """With no `since`, from the turns now running."""
+        members = await self._branch(root, await self._start_of_work(root) if since is None else since)
         busy = await self.client.busy()
+        if root in busy and root not in self.busy:  # we may have read the end of the turn before this one
+            return await evolve(self, busy=busy).tree(root, since)
         for member in members:
             member.busy = member.info.id in self.busy or member.info.id in busy
         return members
 
-    async def start_of_work(self, root: str) -> int:
+    async def _start_of_work(self, root: str) -> int:
         """When the oldest turn that is now running began: the root's, or a background child's."""
         if not self.busy:
             return NOW
@@ -97,32 +102,38 @@ class Reading:
 
     async def _branch(self, session: str, since: int) -> list[Member]:
         self.follow(session)
-        own = self.since(session)
-        since = since if own is None else own
+        since = cursor.since if (cursor := self.known(session)) else since
         asks = await self.client.pending(session) if since < NOW else []
-        info, turns = await self._steady(session, since)
-        replayed = [turn for turn in turns if turn.last >= since]
+        info, turns, children = await self._steady(session, since)
+        replayed = [turn for turn in turns if turn.reaches(since)]
         past = turns[-len(replayed) - 1] if len(turns) > len(replayed) else None
         member = Member(info or Info(session, None, None, None, 0), replayed, past, asks)
-        children = await self.client.children(session) if info and since < NOW else []
-        active = [child.id for child in children if child.updated >= since or child.id in self.busy]
-        branches = await asyncio.gather(*(self._branch(child, since) for child in active))
+        branches = await asyncio.gather(*(self._branch(child, since) for child in children))
         return [member, *(each for branch in branches for each in branch)]
 
-    async def _steady(self, session: str, since: int) -> tuple[Info | None, list[PastTurn]]:
-        """The session and its turns as of one moment, for a total must count just the steps that we have."""
+    async def _steady(self, session: str, since: int) -> tuple[Info | None, list[PastTurn], list[str]]:
+        """Reads again until the turns hold the call of every new child, and just the steps in the total."""
         info = await self.client.info(session)
-        for _ in range(4):
+        children: list[str] = []
+        for _ in range(_ATTEMPTS):
             turns = await self._turns(session, since)
-            if not (info and (total := info.total)):
-                return info, turns
-            if (info := await self.client.info(session)) and info.total == total:
-                return info, turns
-        return info and evolve(info, total=None), turns
+            total, expected = info and info.total, children
+            info = await self.client.info(session) if total else info
+            children = await self._active_children(session, since) if info and since < NOW else []
+            if total == (info and info.total) and all(id in expected or self.known(id) for id in children):
+                return info, turns, children
+        return info and evolve(info, total=None), turns, children
+
+    async def _active_children(self, session: str, since: int) -> list[str]:
+        def is_active(child: Info) -> bool:
+            cursor = self.known(child.id)
+            return child.updated >= since or child.id in self.busy or bool(cursor and cursor.open)
+
+        return [child.id for child in await self.client.children(session) if is_active(child)]
 
     async def _turns(self, session: str, since: int) -> list[PastTurn]:
         async with aclosing(self.client.history(session)) as pages:
             async for turns, whole in pages:
-                if whole or (turns and turns[0].last < since):
+                if whole or (turns and not turns[0].reaches(since)):
                     break
         return turns

@@ -61,13 +61,10 @@ class Asks:
                 self.decide(id, "rejected" if outcome in ("refused", "declined") else "cancelled")
                 self.drop(id, "cancelled" if outcome == "aborted" else "skipped")
 
-    def listed(self, pending: Collection[str]) -> None:
-        """The others have been settled, and word of how may be on its way."""
-        self._gone = [id for id in self._open if id not in pending]
-
-    def presume(self) -> None:
-        """No word has come. A call that still runs was allowed."""
-        for id in self._gone:
+    def listed(self, pending: Collection[str], presume: bool) -> None:
+        """The others have been settled. If word of how has had time to come, a running call was allowed."""
+        gone, self._gone = self._gone, [id for id in self._open if id not in pending]
+        for id in gone if presume else ():
             if (ask := self._open.get(id)) and ask.tool_use_id in self._session.calls:
                 self.decide(id, "approved")
             else:

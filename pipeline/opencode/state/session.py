@@ -177,6 +177,8 @@ class Session:
 
     def error(self, failure: Failure) -> None:
         """1.x reports errors that it recovers from, and repeats them after the turn, with a stack."""
+        if repr(failure) in self.seen:  # it has ended a turn already; if it is new, its message will say so
+            return
         if self.turn:
             self.turn.error = self.turn.error or failure
         elif failure is not ABORTED and not self.stray:
@@ -188,10 +190,10 @@ class Session:
     def _echoes(first: Failure, second: Failure) -> bool:
         return first.message in second.message or "\n    at " in second.message
 
-    def tick(self) -> None:
-        """Some seconds have passed."""
+    def tick(self, *, idle: bool = False) -> None:
+        """A second or more has passed. With `idle`, the server has just said that it runs no turn here."""
         if turn := self.turn or self.stray:
-            turn.ticks += turn.idle or turn.said is not None
+            turn.ticks += idle or turn.idle or turn.said is not None
             if turn.ticks >= PATIENCE:
                 self.conclude()
 
@@ -201,7 +203,9 @@ class Session:
             self.conclude()
 
     def wind_up(self) -> None:
-        """The parent has moved on. The server may have stored no word of this child's end."""
+        """The server, or the parent, has moved on, and may have left no word of this turn's end."""
+        for child in self._foreground():
+            child.wind_up()
         if self.turn and self.turn.has_nothing_to_do and not self.steps and not self._foreground():
             self.conclude()
 
@@ -225,6 +229,8 @@ class Session:
             if not turn.last and failure.kind not in ("server_gone", "truncated"):
                 failure = evolve(failure, phase="init")
             self.emit(ErrorEvent, failure.kind, failure.message, failure.phase)
+        if turn.last and turn.error:
+            self.is_new(repr(turn.error))
         self.failure, self.delivered = failure, True
         self.prompted = self.prompted and turn.last is not None and status != "completed"
         if (excess := turn.known - _SEEN_LIMIT) > 0:

@@ -8,7 +8,7 @@ from attrs import define
 
 from opencode_rx.values import Failure, Status
 
-PATIENCE = 2
+PATIENCE = 3
 ABORTED = Failure("aborted", "The turn was aborted.")
 NO_ANSWER = Failure("no_answer", "The server took the prompt and went idle without an answer.")
 STRANDED = Failure("server_gone", "The server no longer runs this turn. It was probably restarted.")

@@ -44,6 +44,8 @@ def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
 def _is_after(answer: Stored, messages: list[Stored], index: int) -> bool:
     """Whether the prompt at `index` came after the turn of `answer`, and did not steer it."""
     info, prompt = answer.info, messages[index]
+    if not prompt.parts:  # they are being written, and may be a compaction's
+        return False
     if info.time.completed is None:  # still open, or cut by a restart if another answer follows
         return any(later.info.role == "assistant" for later in messages[index:])
     if info.error:

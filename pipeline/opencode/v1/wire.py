@@ -66,7 +66,7 @@ class MessageUpdated(Body):
         if self.info.role == "user":
             activity.prompted(self.info.time.created)
         else:
-            activity.answered = self.info.time.completed is not None
+            activity.answered = self.info.time.completed is not None and self.info.is_last
 
     def apply(self, session: Session) -> None:
         info = self.info
@@ -221,7 +221,9 @@ class TodoUpdated(Body):
     todos: list[dict[str, Any]]
 
     def apply(self, session: Session) -> None:
-        session.plan(todos(self.todos) or ())
+        """With its call over, a snapshot has got past it."""
+        if not session.seen or any(call.name == "todowrite" for call in session.calls.values()):
+            session.plan(todos(self.todos) or ())
 
 
 class Source(Wire):

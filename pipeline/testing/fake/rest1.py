@@ -8,6 +8,8 @@ from opencode_rx.testing.fake.player import Stage
 from opencode_rx.testing.fake.rest import Asked, Rest, Route, found, missing
 from opencode_rx.testing.fake.voice import DIRECTORY, Json, Verdict
 
+_ALLOW_ALL = {"permission": "*", "pattern": "*", "action": "allow"}
+
 
 class Rest1(Rest):
     stream = "/event"
@@ -22,7 +24,7 @@ class Rest1(Rest):
         data = frame.get("properties", {})
         match frame["type"]:
             case "session.created" | "session.updated":
-                self.sessions[data["info"]["id"]] = data["info"]
+                self.sessions.setdefault(data["info"]["id"], {}).update(data["info"])
             case "message.updated":
                 self._message(data["info"]["sessionID"], data["info"]["id"])["info"] = data["info"]
             case "message.part.updated":
@@ -47,17 +49,19 @@ class Rest1(Rest):
         return {
             "GET /global/health": lambda _: {"healthy": True, "version": self.stage.voice.version},
             "GET /path": lambda _: {"directory": DIRECTORY, "worktree": DIRECTORY},
+            "GET /agent": lambda _: [{"name": "build", "mode": "primary", "permission": [_ALLOW_ALL]}],
             "GET /session": self._sessions,
-            "POST /session": lambda r: self.sessions[self.stage.create(r.body.get("title")).voice.id],
+            "POST /session": lambda r: self._restrict(self.stage.create(r.body.get("title")).voice.id, r),
             "GET /session/status": lambda _: self.active,
             "GET /session/{id}": lambda r: found(self.sessions, r.id),
-            "PATCH /session/{id}": lambda r: found(self.sessions, r.id),
+            "PATCH /session/{id}": lambda r: self._restrict(r.id, r),
             "DELETE /session/{id}": lambda r: bool(self.sessions.pop(found(self.sessions, r.id)["id"])),
             "GET /session/{id}/children": lambda r: self.children(r.id),
             "GET /session/{id}/todo": lambda r: self.todos.get(r.id, []),
             "GET /session/{id}/message": self._page,
             "GET /session/{id}/message/{item}": lambda r: _shown(found(self.messages[r.id], r.item)),
             "POST /session/{id}/prompt_async": self._prompt,
+            "POST /session/{id}/message": self._prompt,
             "POST /session/{id}/abort": self._abort,
             "GET /permission": lambda _: list(self.permissions.values()),
             "GET /question": lambda _: list(self.questions.values()),
@@ -70,6 +74,13 @@ class Rest1(Rest):
 
     def _message(self, session: str, id: str) -> Json:
         return self.messages[session].setdefault(id, {"parts": {}})
+
+    def _restrict(self, id: str, request: Asked) -> Json:
+        """Rules are kept, though not enforced."""
+        session = found(self.sessions, id)
+        if rules := request.body.get("permission"):
+            session["permission"] = [*session.get("permission", ()), *rules]
+        return session
 
     def _sessions(self, request: Asked) -> list[Json]:
         since, roots = int(request.query.get("start", 0)), request.query.get("roots") == "true"
@@ -88,7 +99,11 @@ class Rest1(Rest):
 
     def _prompt(self, request: Asked) -> None:
         text = "\n".join(part.get("text", "") for part in request.body["parts"])
-        found(self.stage.players, request.id).prompt(text, request.body.get("messageID"))
+        player, id = found(self.stage.players, request.id), request.body.get("messageID")
+        if request.body.get("noReply"):
+            player.voice.prompted(id or self.stage.wire.id("msg"), text)
+        else:
+            player.prompt(text, id)
 
     def _abort(self, request: Asked) -> bool:
         if player := self.stage.players.get(request.id):

@@ -8,6 +8,7 @@ from opencode_rx.testing.fake.rest import Asked, Rest, Route, found, missing
 from opencode_rx.testing.fake.voice import DIRECTORY, Json, Verdict, spend
 
 _SESSION = ("parentID", "projectID", "agent", "model", "title", "permissions", "location")
+_ALLOW_ALL = {"action": "*", "resource": "*", "effect": "allow"}
 _ENDING = ("finish", "rawFinish", "cost", "tokens", "error")
 
 
@@ -120,7 +121,9 @@ class Rest2(Rest):
         return {
             "GET /api/info": lambda _: {"version": self.stage.voice.version, "pid": self.pid},
             "GET /api/location": lambda _: {"directory": DIRECTORY, "project": {"id": "global"}},
-            "GET /api/agent": lambda _: {"data": [{"id": "build", "mode": "primary"}]},
+            "GET /api/agent": lambda _: {
+                "data": [{"id": "build", "mode": "primary", "permissions": [_ALLOW_ALL]}]
+            },
             "GET /api/permission/saved": lambda _: {"data": []},
             "GET /api/session": self._sessions,
             "POST /api/session": lambda r: {
@@ -134,6 +137,8 @@ class Rest2(Rest):
             f"GET {session}/message/{{item}}": lambda r: {"data": found(self.messages[r.id], r.item)},
             f"GET {session}/inbox": lambda r: _of(self.inbox, r.id),
             "DELETE /api/experimental/session/{id}/instructions/entries/{item}": lambda _: None,
+            "PUT /api/experimental/session/{id}/instructions/entries/{item}": lambda _: None,
+            f"POST {session}/synthetic": lambda _: None,
             f"POST {session}/prompt": self._prompt,
             f"POST {session}/interrupt": lambda r: {"interrupted": found(self.stage.players, r.id).abort()},
             "GET /api/permission/request": lambda _: {"data": list(self.permissions.values())},

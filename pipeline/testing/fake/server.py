@@ -60,6 +60,7 @@ class FakeServer:
         self._reachable.set()
         self._port = 0
         self.password = password  # change it, and the next request gets 401
+        self.withhold: tuple[str, ...] = ()  # frames whose type starts so happen, but are on no stream
         self.requests: list[str] = []  # such as "GET /session/status"
         self.intercept: Callable[[web.Request], Awaitable[web.StreamResponse | None]] | None = None
 
@@ -88,7 +89,7 @@ class FakeServer:
         """Makes frames happen, such as a recording's: they go to the open streams and into the REST state."""
         for frame in frames:
             self._rest.apply(frame)
-            for stream in self._streams:
+            for stream in () if frame["type"].startswith(self.withhold) else self._streams:
                 stream.put(frame)
 
     async def replay(self, frames: Sequence[Json], gaps: Iterable[range] = (), seed: int = 0) -> None:
