@@ -67,7 +67,8 @@ class AttributeSubagents(Stage):
     def _linked(self, link: SubagentLinked) -> None:
         parent, child = _key(link.scope), (link.origin, link.child_session_id)
         if self._hold(link):
-            self._held.setdefault(child, self._held.get(parent, []))
+            if parent in self._held:
+                self._held.setdefault(child, self._held[parent])
             return
         self._tasks.setdefault(parent, {})[link.task_id] = _Task(link)
         self._parents[child] = parent
@@ -135,8 +136,8 @@ class AttributeSubagents(Stage):
     def _give_up(self, root: Key | None = None) -> None:
         """Lets go of the children, under `root` or anywhere, that no call has claimed."""
         for key, events in list(self._held.items()):
-            first = events[0] if events else None
-            if first and key in self._held and root in (None, (first.origin, first.root_session_id)):
+            first = events[0]
+            if key in self._held and root in (None, (first.origin, first.root_session_id)):
                 self._unclaimed.put(key, None)
                 message = f"No tool call is known to have started session {key[1]}."
                 self.emit(WarningEvent(first.scope, first.time, "unlinked_subagent", message))

@@ -36,7 +36,7 @@ class _Coalescing(asyncio.BufferedProtocol):
         self._head = b""
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
-        self._parser: HttpResponseParser | None = HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser: HttpResponseParser | None = HttpResponseParser(self)
         self._chunked = self._complete = False
 
     def get_buffer(self, sizehint: int) -> memoryview:

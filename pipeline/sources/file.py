@@ -2,15 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from io import BufferedReader, TextIOBase
+from itertools import chain
 from threading import Thread
 from typing import BinaryIO
 
 from reactivex import Observable, abc, defer, from_iterable
 
-from opencode_rx.errors import FormatError
+from opencode_rx.errors import FormatError, OptionError
 from opencode_rx.flow import Pace, observe
 from opencode_rx.frames import Frame
 from opencode_rx.opencode.notes import Malformed
@@ -43,35 +45,40 @@ def from_file(source: Source, *, origin: str | None = None) -> Observable[Frame]
 
 
 def _batches(source: Source, name: str, origin: str) -> Generator[list[Frame], None, None]:
-    reader, size = Reader(origin), 0
-    doubtful: list[Frame] | None = []  # held until a sound frame shows that this is a recording
-    for chunk in _chunks(source, name):
-        frames = reader.feed(chunk) if chunk else reader.close()
-        if doubtful is None:
-            yield frames
-        elif any(type(frame.body) is not Malformed or frame.body.kind != "malformed" for frame in frames):
-            yield doubtful + frames
-            doubtful = None
-        else:
-            doubtful += frames
-            size = -(2**63) if b"data: {" in chunk and not doubtful else size + len(chunk)
-            if not chunk or size > _PREAMBLE or len(doubtful) > 1000:
-                raise FormatError(
-                    f"{name} is not a recording of OpenCode's event stream: "
-                    'it has no UTF-8 line like `data: {"type": ...}`.'
-                )
+    reader, chunks = Reader(origin), _chunks(source, name)
+    yield _opening(reader, chunks, name)
+    yield from map(reader.feed, chunks)
+    yield reader.close()
 
 
-def _chunks(source: Source, name: str) -> Generator[bytes, None, None]:
-    """The last is empty. A pipe gives what it has, so that a live stream is not held up."""
+def _opening(reader: Reader, chunks: Iterator[bytes], name: str) -> list[Frame]:
+    """Reads until a sound frame shows that this is a recording."""
+    frames: list[Frame] = []
+    size, promising = 0, False
+    for chunk in chain(chunks, [b""]):
+        frames += reader.feed(chunk) if chunk else reader.close()
+        if any(type(frame.body) is not Malformed or frame.body.kind != "malformed" for frame in frames):
+            return frames
+        size, promising = size + len(chunk), promising or b"data:" in chunk
+        if size > _PREAMBLE and (frames or not promising):  # else its first frame may be a huge one
+            break
+    raise FormatError(
+        f"{name} is not a recording of OpenCode's event stream: "
+        'it has no UTF-8 line like `data: {"type": ...}`.'
+    )
+
+
+def _chunks(source: Source, name: str) -> Iterator[bytes]:
     try:
         with open(source, "rb") if isinstance(source, str | os.PathLike) else nullcontext(source) as file:
-            read: Callable[[int], bytes] = getattr(getattr(file, "raw", file), "read")  # noqa: B009
+            if isinstance(file, TextIOBase):
+                raise OptionError(f"Open {name} in binary mode, or give its path.")
+            # Unbuffered, a pipe gives what it has, and so a live stream is not held up.
+            read = file.raw.read if isinstance(file, BufferedReader) and not file.seekable() else file.read
             while chunk := read(_CHUNK):
                 yield chunk
     except OSError as error:
         raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from error
-    yield b""
 
 
 async def _off_the_loop(batches: Generator[list[Frame], None, None]) -> AsyncGenerator[list[Frame], None]:

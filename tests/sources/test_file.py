@@ -55,3 +55,8 @@ def test_a_recording_may_begin_with_a_huge_frame():
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(oc.FormatError, match=r"gone\.sse: No such file"):
         read(tmp_path / "gone.sse")
+
+
+def test_a_file_opened_as_text_is_refused():
+    with PATH.open() as file, pytest.raises(oc.OptionError, match="binary mode"):
+        read(file)
