@@ -41,7 +41,8 @@ class Limits:
         self._asks: dict[str, Ask] = {}
         self._steps: set[str] = set()  # a retry starts the same step again
         self._spent = NO_USAGE
-        self._last: UsageEvent | None = None
+        self._last: UsageEvent | None = None  # a step that was cut has no usage, so only the last one tells
+        self._unpriced: UsageEvent | None = None
 
     def see(self, event: Event, now: float) -> Failure | None:
         """The budget that ends the run at this event, if any."""
@@ -61,7 +62,10 @@ class Limits:
                 self._calls |= {id: (call, now) for id, (call, _) in self._calls.items() if _holds(ask, call)}
             case UsageEvent():
                 self._spent += event.usage
-                self._last = event if event.purpose == "step" else self._last
+                if event.purpose == "step":
+                    self._last = event
+                    if event.usage.tokens and event.usage.cost_usd is None:
+                        self._unpriced = event
             case StepStarted() if event.message_id not in self._steps:
                 failure = self._overspent()
                 self._steps.add(event.message_id)
@@ -105,7 +109,7 @@ class Limits:
             return None
         if self._options.max_tokens and call.usage.input_tokens is None:
             return Failure("max_tokens", f"{call.model} reports no tokens, so the limit cannot be kept.")
-        if self._options.max_cost_usd and call.usage.cost_usd is None:
+        if self._options.max_cost_usd and (call := self._unpriced or call).usage.cost_usd is None:
             return Failure(
                 "max_cost_usd", f"A call to {call.model} has no price, so the limit cannot be kept."
             )

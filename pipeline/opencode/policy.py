@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import dropwhile
 from typing import NamedTuple
 
 from attrs import frozen
@@ -96,6 +97,17 @@ def deciding(grants: Grants, action: str) -> list[Grant]:
 def may(grants: Grants, action: str, *effects: str) -> bool:
     """Whether some call of `action` can meet one of `effects`."""
     return any(grant.effect in effects for grant in deciding(grants, action))
+
+
+def sparing_denials(grants: Grants, base: Grants) -> list[Grant]:
+    """`grants`, where asking about all of a tool does not open what `base` denies."""
+    result = []
+    for grant in grants:
+        result.append(grant)
+        if grant.effect == "ask" and grant.resource == "*":
+            denied = dropwhile(lambda old: old.effect != "deny", deciding(base, grant.action))
+            result += [old if old.effect == "deny" else old._replace(effect="ask") for old in denied]
+    return result
 
 
 def fence(shut: Sequence[str], kept: Iterable[str], grants: Grants) -> list[Grant]:

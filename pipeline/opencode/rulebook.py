@@ -22,6 +22,7 @@ async def compose(client: Client, options: Options, base: Grants, agents: Sequen
     notices: list[Notice] = []
     if any(grant.effect == "ask" for grant in grants):
         grants, notices = await rules.keep_asks(http, grants, agents)
+        grants = policy.sparing_denials(grants, base)
     if tools is not None:
         fence, more = await rules.only(http, kept, [*base, *grants], agents)
         grants, notices = grants + fence, notices + more

@@ -144,3 +144,11 @@ def test_a_retried_step_counts_once():
     limits = Limits(Options(max_steps=1), now=0)
     failures = [limits.see(oc.StepStarted(SCOPE, None, id, None, None), 0) for id in "aab"]
     assert [failure and failure.kind for failure in failures] == [None, None, "max_steps"]
+
+
+def test_a_subagents_model_with_no_price_ends_a_run_with_a_dollar_limit():
+    limits = Limits(Options(max_cost_usd=1), now=0)
+    for model, cost in (("free/child", None), ("paid/root", 0.01)):
+        limits.see(oc.UsageEvent(SCOPE, None, model, "step", model, oc.Usage(10, 10, cost_usd=cost)), 0)
+    going_on = oc.AssistantMessage(SCOPE, None, "m", None, (oc.ToolUseBlock("a", "shell", {}),))
+    assert "free/child has no price" in limits.see(going_on, 0).message

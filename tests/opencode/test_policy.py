@@ -3,6 +3,8 @@
 import asyncio
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Site
 
 import opencode_rx as oc
 from opencode_rx import testing
@@ -264,3 +266,34 @@ async def test_changing_rules_and_adding_context_show_a_watcher_no_turn(opencode
             await asyncio.sleep(0.01)
     assert [event.status for event in seen if isinstance(event, oc.Result)] == ["completed"]
     testing.assert_invariants(seen)
+
+
+async def test_asking_about_a_tool_does_not_open_what_the_configuration_denies(opencode):
+    for agent in ("plan", "build"):
+        prompt = opencode.model.script(Step("", tools.write(opencode.directory / f"{agent}.made", "x")))
+        await play(
+            opencode.server, prompt, agent=agent, permissions={"write": "ask"}, on_approval=lambda _: True
+        )
+    assert made(opencode.directory) == {"build.made"}
+
+
+async def test_patterns_match_urls_and_agents(opencode):
+    fetched = []
+
+    async def serve(request):
+        fetched.append(request.path)
+        return web.Response(text="A page")
+
+    (app := web.Application()).router.add_get("/{page}", serve)
+    async with Site(app) as site:
+        calls = [tools.call("webfetch", url=str(site.make_url(path)), format="text") for path in ("/a", "/b")]
+        calls += [tools.subagent("Hello", agent=agent) for agent in ("general", "explore")]
+        rules = {"web": {f"{site.make_url('/b')}*": "deny"}, "delegation": {"gen*": "deny"}}
+        events = await play(opencode.server, opencode.model.script(Step("", *calls)), permissions=rules)
+    assert fetched == ["/a"]
+    assert [event.agent for event in events if isinstance(event, oc.SubagentStarted)] == ["explore"]
+
+
+async def test_one_tool_can_be_named_as_the_server_names_it(opencode):
+    await play(opencode.server, "Hello", title="t", tools=["read"], permissions={"tool:glob": "deny"})
+    assert set(opencode.model.requests[0].tools) == {"read", "grep"}
