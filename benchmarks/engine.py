@@ -114,18 +114,20 @@ async def added_wait(store_url):
         stores.open(store_url) as store,
         Engine(store, Host(server)) as engine,
     ):
-        plain, ours = [], []
-        for _ in range(100):
-            began = time.perf_counter()
-            async for event in server.run(SHORT):
-                if isinstance(event, oc.TextDelta) and not event.offset:
-                    plain.append(time.perf_counter() - began)
-            began = time.perf_counter()
-            await first_token(engine, ADA, run := await engine.send(ADA, SHORT))
-            ours.append(time.perf_counter() - began)
-            assert (await engine.result(ADA, run.id)).output == event.output == "".join(WORDS[:3])
-    bare, full = 1000 * median(plain), 1000 * median(ours)
-    return f"{full - bare:.1f} ms ({full:.1f} against {bare:.1f} for `server.run`; medians)"
+        added = [[], []]
+        for _ in range(60):
+            session = thread_id = None
+            for waits in added:
+                began = time.perf_counter()
+                async for event in server.run(SHORT, session=session):
+                    if isinstance(event, oc.TextDelta) and not event.offset:
+                        plain = time.perf_counter() - began
+                began = time.perf_counter()
+                await first_token(engine, ADA, run := await engine.send(ADA, SHORT, thread_id=thread_id))
+                waits.append(1000 * (time.perf_counter() - began - plain))
+                assert (await engine.result(ADA, run.id)).output == event.output == "".join(WORDS[:3])
+                session, thread_id = event.session_id, run.thread_id
+    return "{:.1f} ms in a new thread, {:.1f} ms in its second turn (medians)".format(*map(median, added))
 
 
 async def takeover(store_url):
@@ -157,7 +159,7 @@ async def measure():
                 (f"Engine: {what}, {name}", await run(urls[name].format(run.__name__)), target)
                 for run, what, target, names in (
                     (many, f"{TURNS:,} turns at once over one subscription", "under 300 MB", urls),
-                    (added_wait, "added to the first token", "under 20 ms", urls),
+                    (added_wait, "first token, later than with `server.run` by", "under 20 ms", urls),
                     (
                         takeover,
                         "from SIGKILL to the result in another process",

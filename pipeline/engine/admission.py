@@ -16,12 +16,8 @@ Submit = Callable[[ThreadRecord | None], ThreadRecord]
 
 class Admission:
     def __init__(self, setup: Setup, worker: Worker, max_runs: int | None) -> None:
-        self._records, self._ledger, self._worker, self._max_runs = (
-            setup.records,
-            setup.ledger,
-            worker,
-            max_runs,
-        )
+        self._records, self._ledger = setup.records, setup.ledger
+        self._worker, self._max_runs = worker, max_runs
 
     async def admit(
         self, run: RunRecord, files: list[Attachment], step: Submit

@@ -50,7 +50,7 @@ async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence:
     run, journal = await asyncio.gather(
         records.runs.get(run_id), Journal.take(records.store, run_id, fence, active.since, before)
     )
-    run = run or await _lost(records, thread, run_id)
+    run = run or await _stand_in(records, thread, run_id)
     turn = await setup.turn(run)
     turn.session_id = thread.session.session_id if thread.session else None
 
@@ -84,7 +84,7 @@ async def _observe(hook: Callable[[Turn, Any], Awaitable[T]], turn: Turn, event:
         return None
 
 
-async def _lost(records: Records, thread: ThreadRecord, run_id: str) -> RunRecord:
+async def _stand_in(records: Records, thread: ThreadRecord, run_id: str) -> RunRecord:
     """A send that is refused removes its record, even as a repeat of it is admitted."""
     result = Result(Scope(), now(), "failed", error=Failure("internal", "The message was lost.", "init"))
     run = RunRecord(run_id, thread.id, Actor(thread.actor_id), "", now(), result=to_dict(result))

@@ -56,9 +56,8 @@ def _failure(error: Exception) -> Failure:
     if isinstance(error, RefusedError):
         return Failure(error.kind, str(error), "init")
     if isinstance(error, OptionError | ServerError):
-        return Failure(
-            "invalid_option" if isinstance(error, OptionError) else "server_error", str(error), "init"
-        )
+        kind = "invalid_option" if isinstance(error, OptionError) else "server_error"
+        return Failure(kind, str(error), "init")
     log.error("A run failed.", exc_info=error)
     return Failure("internal", "The engine failed. The application's log has the cause.")
 
@@ -66,6 +65,14 @@ def _failure(error: Exception) -> Failure:
 def _lost(result: ev.Result) -> bool:
     """Whether the turn ended because we could not reach it."""
     return bool(result.error and (result.error.kind == "server_gone" or result.error.phase == "init"))
+
+
+def _explained(result: ev.Result, stop: Stop | None) -> ev.Result:
+    if result.status == "aborted" and stop in _STOPS:
+        return evolve(result, error=_STOPS[stop])
+    if stop == "unpriced":  # even a turn that got to its end: the quota would never run out
+        return evolve(result, status="failed", error=result.error or _STOPS[stop])
+    return result
 
 
 def _calls_again(event: ev.Event) -> bool:
@@ -91,48 +98,44 @@ class Job:
 
     async def work(self) -> ev.Result:
         """Logs all of the run but its result, which it returns."""
-        await self._journal.write(await self._asks.close(self._owner.active.resumes))
-        for ask in self._asks.open.values():
+        journal, asks = self._journal, self._asks
+        await journal.write(await asks.close(self._owner.active.resumes))
+        for ask in asks.open.values():
             self._notify(ask)  # the last owner may have died before it told anyone
         result = await self._attempt()
-        while _lost(result) and self._asks.open:
-            await self._journal.tie_up("failed")
+        while _lost(result) and asks.open:
+            await journal.tie_up("failed")
             resumed = await _race(self._resume(), self._owner.stopped())
             result = await self._attempt() if resumed else self._ending("aborted")
-        await self._journal.write(await self._asks.close(self._asks.open))
-        if not result.background:
-            await self._journal.tie_up(result.status)
+        await journal.write(await asks.close(asks.open))
+        cut = not result.background and await journal.tie_up(result.status)
         await self._owner.confirm()  # a process that only paused settles nothing
-        active, usage = self._owner.active, self._journal.usage
-        if not result.usage.complete or active.resumes or (_lost(result) and self._journal.begun):
-            usage = evolve(usage, complete=False)
-        if result.status == "aborted" and active.stop in _STOPS:
-            result = evolve(result, error=_STOPS[active.stop])
-        elif active.stop == "unpriced":  # even a turn that got to its end: the quota would never run out
-            result = evolve(result, status="failed", error=result.error or _STOPS["unpriced"])
-        return evolve(result, usage=usage)
+        cut = cut or bool(self._owner.active.resumes) or (_lost(result) and journal.begun)
+        usage = evolve(journal.usage, complete=False) if cut or not result.usage.complete else journal.usage
+        return _explained(evolve(result, usage=usage), self._owner.active.stop)
 
     async def _attempt(self) -> ev.Result:
         """One prompt's turn. Only the loss of the store, or of the thread, raises."""
         opening = Opening(self._setup, self._owner, self._turn, self._journal, self._asks)
         try:
-            if self._owner.active.prompt_id:  # OpenCode may have the turn: to stop it we must join it
-                result = await self._follow((await opening.plan())(), joining=True)
-            elif not self._owner.active.stop and (
-                start := await _race(opening.plan(), self._owner.stopped())
-            ):
-                result = await self._follow(start(), joining=False)
-            else:
-                result = self._ending("aborted")
+            with opening.held:
+                result = await self._run_turn(opening)
         except StoreError:
             raise
         except Exception as error:
             result = self._ending("failed", _failure(error))
-        finally:
-            opening.held.close()
-        if result.error and (result.error.phase == "init" or result.error.kind == "internal"):
+        if self._owner.active.prompt_id and (
+            _lost(result) or (result.error and result.error.kind == "internal")
+        ):
             await self._abandon()
         return result
+
+    async def _run_turn(self, opening: Opening) -> ev.Result:
+        active = self._owner.active
+        if active.prompt_id:  # OpenCode may have the turn: even to stop it, we must join it
+            return await self._follow((await opening.plan())(), joining=True)
+        start = None if active.stop else await _race(opening.plan(), self._owner.stopped())
+        return await self._follow(start(), joining=False) if start else self._ending("aborted")
 
     async def _follow(self, run: Run, *, joining: bool) -> ev.Result:
         async def obey() -> None:
@@ -167,13 +170,10 @@ class Job:
         match event:
             case ev.RunStarted() if not self._journal.started:  # its own config has the system prompt
                 return [evolve(event, config={"run_id": self._run.id, "thread_id": self._run.thread_id})]
-            case (
-                ev.RunStarted()
-                | ev.Result()
-                | ev.ErrorEvent(kind="server_gone")
-                | ev.ErrorEvent(phase="init")
-            ):
+            case ev.RunStarted() | ev.Result():
                 return []
+            case ev.ErrorEvent(kind="server_gone") | ev.ErrorEvent(phase="init"):
+                return []  # the run may yet go on; if it does not, the error is logged with its result
             case ev.TurnStarted() if self._owner.active.resumes and not event.subagent_task_id:
                 return []
             case ev.Title() if not event.subagent_task_id:
@@ -215,10 +215,12 @@ class Job:
 
     async def _abandon(self) -> None:
         """A turn that nobody follows would go on spending."""
-        if self._owner.active.prompt_id and self._turn.server and self._turn.session_id:
-            await self._owner.confirm()
-            with suppress(ServerError):
-                await self._turn.server.client.abort(self._turn.session_id)
+        await self._owner.change(lambda thread: evolve(thread, adrift=True))
+        if (server := self._turn.server) and (session := self._turn.session_id):
+            with suppress(ServerError, TimeoutError):  # else the thread's next run stops it
+                async with asyncio.timeout(2):
+                    if session in await server.client.busy():
+                        await server.client.abort(session)
 
     def _ending(self, status: Status, failure: Failure | None = None) -> ev.Result:
         journal = self._journal

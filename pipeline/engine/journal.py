@@ -127,8 +127,8 @@ class Journal:
             for event in events:
                 self._note(event)
 
-    async def tie_up(self, status: Status) -> None:
-        """Ends the tool calls and subagents of a turn that could not be read to its end."""
+    async def tie_up(self, status: Status) -> bool:
+        """Ends the tool calls and subagents of a turn that could not be read to its end, if there are any."""
         ends: list[ev.Event] = [
             ev.ToolResult(
                 start.scope, now(), start.tool_use_id, start.tool_name, "The turn was cut short.", True
@@ -138,6 +138,7 @@ class Journal:
             for start in reversed(self._unfinished.values())
         ]
         await self.write(ends)
+        return bool(ends)
 
     async def end(self, result: ev.Result) -> None:
         events: list[ev.Event] = [result]

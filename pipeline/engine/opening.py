@@ -83,6 +83,8 @@ class Opening:
             wanted = await _hook("reuse", self._host.reuse(turn))
             if not (wanted and await place.server.client.exists(turn.session_id)):
                 turn.session_id = None
+            elif self._owner.thread.adrift and turn.session_id in await place.server.client.busy():
+                await place.server.client.abort(turn.session_id)  # our prompt would wait behind it for ever
         turn.new_session = turn.session_id is None
 
     async def _commit(self, place: Place, run: Run, prompt_id: str) -> None:

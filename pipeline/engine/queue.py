@@ -66,7 +66,7 @@ def bind(thread: ThreadRecord, session: Binding | None) -> ThreadRecord:
 
 def commit(thread: ThreadRecord, session: Binding, prompt_id: str) -> ThreadRecord:
     assert thread.active
-    return evolve(bind(thread, session), active=evolve(thread.active, prompt_id=prompt_id))
+    return evolve(bind(thread, session), adrift=False, active=evolve(thread.active, prompt_id=prompt_id))
 
 
 def resume(thread: ThreadRecord, lost: tuple[str, ...], since: int) -> ThreadRecord:

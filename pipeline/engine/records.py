@@ -56,6 +56,7 @@ class ThreadRecord:
     owner: str | None = None  # the id of a claim, while it is busy
     session: Binding | None = None
     told: bool = False  # whether the session has had the conversation so far
+    adrift: bool = False  # whether we lost sight of its last turn, which may still be under way
     former: tuple[Binding, ...] = ()
     remembered: dict[str, str | None] = Factory(dict)  # who approved, by digest of action and resource
     deleted: bool = False

@@ -189,6 +189,7 @@ async def test_an_interrupt_stops_a_background_subagent(opencode, real):
     await stall.reached()
     now = await turn(real, model.script("Now."), thread_id=first.thread_id, mode="interrupt")
 
+    assert not (await real.run(ADA, f"{first.id}~1")).usage.complete
     assert now.reply == "Now." and await real.live_runs() == []
     assert [run.status for run in await real.history(ADA, first.thread_id)] == [
         "completed",

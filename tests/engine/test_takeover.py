@@ -149,6 +149,24 @@ async def test_an_ask_answered_while_no_process_looked_on_is_settled(opencode, s
         assert decisions(events) == [("approved", "opencode")]
 
 
+async def test_a_turn_that_was_out_of_reach_but_still_waits_does_not_block_what_follows(opencode, sqlite_url):
+    class Flaky(Host):
+        async def place(self, actor):
+            del Flaky.place
+            raise ConnectionError
+
+    touch = Step("", tools.shell("echo once >> ran"))
+    async with stores.open(sqlite_url) as store:
+        async with Engine(store, Host(opencode.server)) as engine:
+            run = await engine.send(ADA, opencode.model.script(touch, touch, "Done."))
+            ask = await nth(engine, run, oc.ApprovalRequested)
+        async with Engine(store, Flaky(opencode.server)) as engine:
+            await engine.approve(ADA, run.id, ask.request_id)
+            assert_invariants(events := await log(engine, run))
+
+    assert events[-1].output == "Done." and (opencode.directory / "ran").read_text() == "once\n"
+
+
 async def test_a_run_outlasts_a_restart_of_redis_longer_than_the_lease(fake, server, tmp_path):
     async with (
         RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as redis,
