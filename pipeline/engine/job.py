@@ -21,7 +21,7 @@ from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.values import Allowance
 from opencode_rx.engine.worker import log
 from opencode_rx.errors import OptionError, ServerError, StoreError
-from opencode_rx.flow import Buffer, Pace
+from opencode_rx.flow import BUFFER_LIMIT, Buffer, Pace
 from opencode_rx.opencode.plan import RefusedError
 from opencode_rx.opencode.run import Run
 from opencode_rx.usage import NO_USAGE, UNKNOWN
@@ -145,7 +145,7 @@ class Job:
             await run.abort()
             await asyncio.Future()
 
-        buffer: Buffer[ev.Event] = Buffer()
+        buffer: Buffer[ev.Event] = Buffer(BUFFER_LIMIT)
         try:
             with run.events.subscribe(buffer.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
                 return cast(ev.Result, await _race(self._pump(buffer), obey()))
