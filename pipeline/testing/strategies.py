@@ -16,7 +16,7 @@ from opencode_rx.testing.tools import ToolCall
 
 _AWKWARD = ("ha ", "\n\n", "\r\n", "data: x\n", "\u2028", "👩‍💻", "世界", '"', "\\", "\\ud83d", "\x00", " ")
 _WORDS = st.sampled_from(_AWKWARD) | st.text(min_size=1, max_size=4)
-_CHUNKS = st.lists(_WORDS, max_size=4)
+_CHUNKS = st.lists(_WORDS, max_size=3) | st.just(["one ", "two ", "ha ", "ha ", "ha"])
 _TOKENS = st.sampled_from(
     [Tokens(), Tokens(1200, 80, cache_read=800, reasoning=30), Tokens(7, 1), Tokens(FULL, 10), None]
 )
@@ -98,5 +98,8 @@ def _stuttered(frame: Json, random: Random) -> list[bytes]:
 @st.composite
 def gaps(draw: st.DrawFn, frames: int) -> list[range]:
     """Stretches of a stream of that many frames to lose, for `FakeServer.replay`."""
-    edges = sorted(draw(st.lists(st.integers(0, frames), min_size=2, max_size=10)))
-    return [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=False)]
+    random, lost = Random(draw(st.integers(0, 1 << 16))), [range(0)]
+    for start in sorted(random.sample(range(frames), min(frames, draw(st.integers(1, 8))))):
+        if start >= lost[-1].stop:
+            lost.append(range(start, min(start + random.choice((1, 1, 2, 5, 20, 100)), frames)))
+    return lost[1:]

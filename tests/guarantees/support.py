@@ -5,7 +5,6 @@ import json
 import selectors
 from contextlib import asynccontextmanager
 from functools import wraps
-from pathlib import Path
 
 import reactivex as rx
 
@@ -13,8 +12,7 @@ import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.testing import FakeServer, Story
 from opencode_rx.testing.fake.server import sse
-
-RECORDINGS = Path(__file__).parents[1] / "recordings"
+from tests.recorded import of
 
 
 class _Impatient(selectors.DefaultSelector):
@@ -73,16 +71,8 @@ def events_of(chunks, session=None):
     return events
 
 
-def of(kind, events):
-    return [event for event in events if isinstance(event, kind)]
-
-
 def warnings(events):
-    return [event.kind for event in of(oc.WarningEvent, events)]
-
-
-def text(events):
-    return "".join(event.text for event in of(oc.TextDelta, events))
+    return [event.kind for event in of(events, oc.WarningEvent)]
 
 
 def collect(frames):

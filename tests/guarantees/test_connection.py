@@ -10,7 +10,8 @@ import opencode_rx as oc
 from opencode_rx.sources.sse import FRAME_LIMIT
 from opencode_rx.testing import FakeServer, Stall, Step, Story, assert_invariants, tools
 from opencode_rx.testing.fake.server import sse
-from tests.guarantees.support import collect, faked, in_virtual_time, now, of, record, text, until, warnings
+from tests.guarantees.support import collect, faked, in_virtual_time, now, record, until, warnings
+from tests.recorded import of, text
 
 STREAMS = ("/event", "/global/event", "/api/event")
 
@@ -83,8 +84,8 @@ async def test_an_ask_of_a_grandchild_born_in_a_gap_surfaces_once_under_its_call
             await asyncio.sleep(1)
         allow.set()
         events = await whole(run)
-        assert [ask.subagent_task_id for ask in asked] == [of(oc.SubagentStarted, events)[1].task_id]
-        assert of(oc.ToolResult, events)[0].output == "deep\n"
+        assert [ask.subagent_task_id for ask in asked] == [of(events, oc.SubagentStarted)[1].task_id]
+        assert of(events, oc.ToolResult)[0].output == "deep\n"
 
 
 @in_virtual_time
@@ -96,7 +97,7 @@ async def test_an_ask_that_another_approves_in_a_gap_is_settled_while_its_call_r
         await asyncio.sleep(1)
         await fake.replay(frames[: reply + 1], [range(reply, reply + 1)])
         await asyncio.sleep(10)
-        assert [settled.decision for settled in of(oc.ApprovalSettled, events)] == ["approved"]
+        assert [settled.decision for settled in of(events, oc.ApprovalSettled)] == ["approved"]
 
 
 @in_virtual_time
@@ -104,15 +105,15 @@ async def test_an_ask_that_an_abort_left_on_the_servers_list_is_not_raised_again
     async with faked(major, approvals=True) as (fake, server):
         first = server.run(fake.script(Step("", tools.shell("ls"))), on_approval=lambda _: asyncio.Future())
         events = follow(first)
-        await until(lambda: of(oc.ApprovalRequested, events))
+        await until(lambda: of(events, oc.ApprovalRequested))
         await first.abort()
-        assert of(oc.ApprovalSettled, await whole(first))[0].decision == "cancelled"
+        assert of(await whole(first), oc.ApprovalSettled)[0].decision == "cancelled"
         second, _, stall = await stalled(fake, server, session=first.session_id)
         late = collect(server.frames)
         fake.cut()
         await asyncio.sleep(1)
         stall.release()
-        assert not of(oc.ApprovalRequested, await whole(second) + late)
+        assert not of(await whole(second) + late, oc.ApprovalRequested)
 
 
 @in_virtual_time
@@ -148,7 +149,7 @@ async def test_the_stream_is_open_before_the_prompt_is_sent(major):
             run = server.run("Hello")
             await asyncio.sleep(2)
             assert not any("prompt" in request for request in fake.requests)
-        assert len(of(oc.TextDelta, await whole(run))) == 5
+        assert len(of(await whole(run), oc.TextDelta)) == 5
 
 
 @in_virtual_time
@@ -157,7 +158,7 @@ async def test_a_broken_event_route_falls_back_to_the_global_one():
         fake.break_event()
         async with oc.connect(fake.url) as server:
             await fake.subscribed()
-            assert len(of(oc.TextDelta, await whole(server.run("Hello")))) == 5
+            assert len(of(await whole(server.run("Hello")), oc.TextDelta)) == 5
 
 
 @in_virtual_time
@@ -284,7 +285,7 @@ async def test_a_turn_that_loses_its_server_fails_in_time_with_all_closed_and_it
         prompt = fake.script(Step("Paid", tools.write("a", "b")), Step("", tools.subagent(child)))
         run = server.run(prompt, on_approval=lambda _: asyncio.Future())
         events = follow(run)
-        await until(lambda: of(oc.ApprovalRequested, events))
+        await until(lambda: of(events, oc.ApprovalRequested))
         await fake.kill()
         began = now()
         if restarts:
@@ -293,7 +294,7 @@ async def test_a_turn_that_loses_its_server_fails_in_time_with_all_closed_and_it
         assert now() - began < within
         assert (result.status, result.error.kind) == ("failed", "server_gone")
         assert (result.usage.output_tokens in (50, 55), result.usage.complete) == (True, False)
-        assert of(oc.SubagentCompleted, await whole(run))[0].status == "failed"
+        assert of(await whole(run), oc.SubagentCompleted)[0].status == "failed"
         if not restarts:
             await fake.start()
         assert (await server.run("Again", session=run.session_id)).output == "This is a scripted reply."
@@ -366,5 +367,5 @@ async def test_joining_at_any_moment_gives_the_open_turn_whole_and_not_the_one_b
             await asyncio.sleep(0.1)
             assert_invariants(events)
             assert text(events) == "One Child donetwo", at
-            (result,) = of(oc.Result, events)
+            (result,) = of(events, oc.Result)
             assert (result.status, result.usage.output_tokens, len(result.todos)) == ("completed", 200, 1), at

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from opencode_rx.testing import Truth, assert_invariants, gaps, recordings
-from tests.guarantees.support import RECORDINGS, collect, events_of, faked, frames_of, in_virtual_time
+from tests.guarantees.support import collect, events_of, faked, frames_of, in_virtual_time
+from tests.recorded import ROOT
 
 # 1.3.2 never stores the text of an aborted part.
-REAL = sorted({*RECORDINGS.glob("*/*")} - {RECORDINGS / "1.3.2/abort"})
+REAL = sorted({*ROOT.glob("*/*")} - {ROOT / "1.3.2/abort"})
 
 
 @in_virtual_time

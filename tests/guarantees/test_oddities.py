@@ -5,7 +5,8 @@ from hypothesis import given, settings
 
 import opencode_rx as oc
 from opencode_rx.testing import Refusal, Step, Story, Tokens, assert_invariants, recordings, tools
-from tests.guarantees.support import RECORDINGS, events_of, frames_of, of, record, text, warnings
+from tests.guarantees.support import events_of, frames_of, record, warnings
+from tests.recorded import ROOT, of, text
 
 
 def body(frame):
@@ -187,40 +188,40 @@ def test_leftovers_of_a_broken_turn_end_no_other_wherever_they_fall(ending):
         frames = Story([[first], recording.story.turns[1]]).record(1).frames
     for at in range(second, len(frames)):
         events = events_of([*frames[:at], *leftovers, *frames[at:]])
-        assert [(result.status, result.output) for result in of(oc.Result, events)][1:] == [
+        assert [(result.status, result.output) for result in of(events, oc.Result)][1:] == [
             ("completed", "Two")
         ], at
-        assert of(oc.Result, events)[0].status == ending
+        assert of(events, oc.Result)[0].status == ending
 
 
 def test_a_finished_step_is_not_a_finished_turn(major):
     frames = record(major, Step("One ", tools.write("a", "b")), "Two").frames
-    assert [result.output for result in of(oc.Result, events_of(frames))] == ["Two"]
+    assert [result.output for result in of(events_of(frames), oc.Result)] == ["Two"]
 
 
 def test_busy_and_idle_with_no_answer_is_no_success():
     frames = [frame for frame in record(1, "Hello").frames if not is_delta(frame)]
     answerless = [f for f in frames if info(f).get("role") != "assistant" and "time" not in part(f)]
     (result,) = of(
-        oc.Result, events_of([f for f in answerless if not part(f).get("type", "").startswith("step")])
+        events_of([f for f in answerless if not part(f).get("type", "").startswith("step")]), oc.Result
     )
     assert (result.status, result.error.kind) == ("failed", "no_answer")
 
 
 def test_an_overflow_that_compaction_mends_is_no_failure_and_its_summary_is_no_answer():
-    events = events_of(frames_of(RECORDINGS / "1.19.5/context-overflow"))
-    (result,), (compaction,) = of(oc.Result, events), of(oc.Compaction, events)
+    events = events_of(frames_of(ROOT / "1.19.5/context-overflow"))
+    (result,), (compaction,) = of(events, oc.Result), of(events, oc.Compaction)
     assert (result.status, result.output) == ("completed", "After the overflow.")
     assert compaction.summary not in text(events)
-    assert not of(oc.ErrorEvent, events)
+    assert not of(events, oc.ErrorEvent)
 
 
 def test_retries_are_told_and_end_nothing(major):
     events = events_of(record(major, Step("At last", fail=Refusal(429, "Slow down", times=3))).frames)
-    assert [(each.attempt, each.message) for each in of(oc.Retry, events)] == [
+    assert [(each.attempt, each.message) for each in of(events, oc.Retry)] == [
         (n, "Slow down") for n in (1, 2, 3)
     ]
-    assert [result.status for result in of(oc.Result, events)] == ["completed"]
+    assert [result.status for result in of(events, oc.Result)] == ["completed"]
 
 
 def test_children_that_are_born_and_end_out_of_order_go_to_their_own_calls(major):
@@ -229,10 +230,10 @@ def test_children_that_are_born_and_end_out_of_order_go_to_their_own_calls(major
     births = [frame for frame in recording.frames if frame["type"] == "session.created"]
     frames = [births[0], *births[:0:-1], *(frame for frame in recording.frames if frame not in births)]
     events = events_of(frames, recording.session_id)
-    prompts = {use.tool_use_id: use.input["prompt"] for use in of(oc.ToolUse, events)}
+    prompts = {use.tool_use_id: use.input["prompt"] for use in of(events, oc.ToolUse)}
     said = {
         (prompts[delta.subagent_task_id], delta.text)
-        for delta in of(oc.TextDelta, events)
+        for delta in of(events, oc.TextDelta)
         if delta.subagent_task_id
     }
     assert said == {(f"[[{name}]]", f"{name} ") for name in "abc"}
@@ -249,19 +250,19 @@ def test_a_results_usage_has_its_cache_its_reasoning_and_its_grandchildren(major
             major, Step("", tools.subagent("[[a]]"), usage=tokens), Step("", usage=tokens), children=children
         ).frames
     )
-    usage, title = of(oc.Result, events)[0].usage, major == 2
+    usage, title = of(events, oc.Result)[0].usage, major == 2
     assert (usage.input_tokens, usage.cache_read_tokens, usage.reasoning_tokens) == (
         5000 + 500 * title,
         4500,
         200,
     )
-    assert [done.usage.output_tokens for done in of(oc.SubagentCompleted, events)] == [100, 200]
+    assert [done.usage.output_tokens for done in of(events, oc.SubagentCompleted)] == [100, 200]
 
 
 def test_a_part_that_never_ends_is_closed_with_the_turn_and_a_warning():
     frames = [frame for frame in record(1, "Never ends").frames if "end" not in part(frame).get("time", {})]
     events = events_of(frames)
-    assert (of(oc.Result, events)[0].output, warnings(events)) == ("Never ends", ["unfinished_part"])
+    assert (of(events, oc.Result)[0].output, warnings(events)) == ("Never ends", ["unfinished_part"])
 
 
 def test_a_file_that_starts_in_mid_turn_gives_what_it_holds_and_a_warning(major):

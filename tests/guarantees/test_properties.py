@@ -13,7 +13,8 @@ from hypothesis import given, settings, strategies as st
 import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.testing import Truth, assert_invariants, disturbed, recordings, stories
-from tests.guarantees.support import RECORDINGS, events_of, of, warnings
+from tests.guarantees.support import events_of, warnings
+from tests.recorded import ROOT, of
 
 JSON = st.recursive(
     st.none()
@@ -40,7 +41,7 @@ def without_dialect(events, aborted):
         account.tools = {id: used.output is None for id, used in account.tools.items()}
         account.spent = {purpose: usage for purpose, usage in account.spent.items() if purpose != "title"}
         account.spent = {} if aborted else account.spent
-    results = [(result.status, result.todos and len(result.todos)) for result in of(oc.Result, events)]
+    results = [(result.status, result.todos and len(result.todos)) for result in of(events, oc.Result)]
     return accounts, results
 
 
@@ -62,7 +63,7 @@ def test_a_file_that_stops_anywhere_closes_all_that_is_open_and_invents_no_succe
     events = events_of([recording.stream[: data.draw(st.integers(0, len(recording.stream)))]])
     assert_invariants(events)
     true = recording.truth.sessions[recording.session_id].statuses
-    for result, status in zip(of(oc.Result, events), true, strict=False):
+    for result, status in zip(of(events, oc.Result), true, strict=False):
         assert result.status == status or (result.status != "completed" and warnings(events))
 
 
@@ -71,11 +72,11 @@ def test_a_file_that_stops_anywhere_closes_all_that_is_open_and_invents_no_succe
 def test_a_file_that_starts_anywhere_gives_only_true_text_and_invents_no_success(recording, data):
     events = events_of(recording.frames[data.draw(st.integers(0, len(recording.frames))) :])
     whole = {}
-    for delta in of(oc.TextDelta | oc.Thinking, events_of(recording.frames)):
+    for delta in of(events_of(recording.frames), oc.TextDelta | oc.Thinking):
         whole[delta.part_id] = whole.get(delta.part_id, "") + delta.text
-    for delta in of(oc.TextDelta | oc.Thinking, events):
+    for delta in of(events, oc.TextDelta | oc.Thinking):
         assert whole[delta.part_id].startswith(delta.text, delta.offset)
-    for result in of(oc.Result, events):
+    for result in of(events, oc.Result):
         assert (
             result.status != "completed"
             or "completed" in recording.truth.sessions[result.session_id].statuses
@@ -117,7 +118,7 @@ def test_arbitrary_json_in_known_types_raises_nothing(recording, random, values)
 def test_frames_in_any_order_raise_nothing_and_leave_no_call_open(recording, seed):
     frames = Random(seed).sample(recording.frames, len(recording.frames))
     events = ends_well([evolve(recording, frames=frames).stream])
-    assert len(of(oc.ToolUse, events)) == len(of(oc.ToolResult, events))
+    assert len(of(events, oc.ToolUse)) == len(of(events, oc.ToolResult))
 
 
 @pytest.mark.parametrize("name", ["1.19.5/text", "2.2.5/text", "1.19.5/parallel-subagents", "2.2.5/question"])
@@ -135,6 +136,6 @@ def test_a_recording_gives_the_same_events_however_it_was_saved(name, saved, tmp
     def read(path):
         return oc.from_file(path, origin="file").pipe(op.standard(), rx.operators.to_list()).run()
 
-    original = RECORDINGS / name / "stream.sse"
+    original = ROOT / name / "stream.sse"
     (tmp_path / "saved").write_bytes(saved(original.read_bytes()))
     assert read(tmp_path / "saved") == read(original)

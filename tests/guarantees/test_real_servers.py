@@ -11,7 +11,8 @@ import opencode_rx as oc
 from opencode_rx import testing
 from opencode_rx.testing import Stall, Step, Truth, assert_invariants, tools
 from tests.guarantees.proxy import Proxy
-from tests.guarantees.support import collect, now, of, text, until, warnings
+from tests.guarantees.support import collect, now, until, warnings
+from tests.recorded import of, text
 
 ROUNDS = int(os.environ.get("CUT_ROUNDS", "3"))
 ASK_FOR_SHELL = {  # as configuration: 1.x does not hand a session's `ask` rules down to subagents
@@ -66,7 +67,7 @@ async def test_three_parallel_subagents_and_an_approval_are_exact_through_two_cu
         cutting = asyncio.create_task(proxy.keep_cutting(Random(seed)))
         run = server.run(prompt, on_approval=lambda ask: not asked.append(ask))
         events = [event async for event in run]
-        await until(lambda: of(oc.Result, watched))
+        await until(lambda: of(watched, oc.Result))
         cutting.cancel()
 
     assert_invariants(events)
@@ -130,7 +131,7 @@ async def test_sigkill_fails_the_turn_whether_or_not_the_server_comes_back(binar
             run = server.run(prompt, session=session, on_approval=lambda _: asyncio.Future())
             events = []
             run.events.subscribe(events.append)
-            await until(lambda: of(oc.ApprovalRequested, events) and "Half" in text(events))
+            await until(lambda: of(events, oc.ApprovalRequested) and "Half" in text(events))
             await process.kill()
             if restart:
                 await process.start()
@@ -162,13 +163,13 @@ async def test_a_late_joiner_gets_the_open_turn_with_its_subagent_and_its_ask(op
     run = server.run(prompt, session=first.session_id, on_approval=lambda _: allow.wait())
     early = []
     run.events.subscribe(early.append)
-    await until(lambda: of(oc.ApprovalRequested, early) and "Half" in text(early))
+    await until(lambda: of(early, oc.ApprovalRequested) and "Half" in text(early))
     async with oc.connect(server.url, password=opencode.process.password, directory=careful) as other:
         late = collect(other.session(run.session_id).frames if one_tree else other.frames)
-        await until(lambda: of(oc.ApprovalRequested, late) and of(oc.SubagentStarted, late))
+        await until(lambda: of(late, oc.ApprovalRequested) and of(late, oc.SubagentStarted))
         stall.release()
         allow.set()
-        await until(lambda: of(oc.Result, late))
+        await until(lambda: of(late, oc.Result))
     assert_invariants(late, Truth.of([event async for event in run]))
 
 
@@ -177,8 +178,30 @@ async def test_a_session_of_another_directory_is_followed_there(opencode, tmp_pa
     run = server.within(tmp_path).run(model.script(Step(["One ", stall, "two"])))
     await stall.reached()
     events = collect(server.session(run.session_id).frames)
-    await until(lambda: of(oc.TurnStarted, events))
+    await until(lambda: of(events, oc.TurnStarted))
     await asyncio.sleep(4)  # long enough to take a turn that the wrong directory calls idle for dead
     stall.release()
-    await until(lambda: of(oc.Result, events))
+    await until(lambda: of(events, oc.Result))
     assert (events[-1].status, text(events)) == ("completed", "One two")
+
+
+async def test_turns_that_come_and_go_inside_a_gap_reach_a_watcher(opencode):
+    server, model = opencode.server, opencode.model
+    old = await server.run(model.script("The past"))
+    async with Proxy(server.url) as proxy, oc.connect(proxy.url, password=opencode.process.password) as other:
+        watched = collect(other.frames)
+        await other.run(model.script("Seen"))  # by which time the watcher has joined
+        proxy.flowing.clear()
+        await server.run(
+            model.script(Step("", tools.subagent(model.script("Child"))), "Old session"),
+            session=old.session_id,
+        )
+        await server.run(model.script(Step(fail=testing.Refusal())))
+        proxy.cut()
+        proxy.flowing.set()
+        await until(lambda: len(of(watched, oc.Result)) == 3)
+    assert_invariants(watched)
+    results = {
+        (result.status, result.output, result.usage.tokens // 1000) for result in of(watched, oc.Result)
+    }
+    assert results == {("completed", "Seen", 1), ("completed", "Old session", 3), ("failed", "", 0)}

@@ -3,22 +3,17 @@
 import json
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 
 import aiohttp
 import pytest
 from hypothesis import given
 
 from opencode_rx.testing import Drop, FakeServer, Refusal, Step, Story, Tokens, recordings, tools
+from tests.guarantees.support import frames_of
+from tests.recorded import ROOT
 
-RECORDINGS = Path(__file__).parents[1] / "recordings"
 VERSIONS = {1: "1.19.5", 2: "2.2.5"}
 FREE_FORM = {"input", "answer", "questions", "todos"}  # the model's or the user's own
-
-
-def frames_of(folder):
-    lines = (folder / "stream.sse").read_bytes().split(b"\n")
-    return [json.loads(line[6:]) for line in lines if line.startswith(b"data: ")]
 
 
 def body(frame):
@@ -50,14 +45,14 @@ def shape(value, path=""):
 
 @cache
 def real_shapes(major):
-    frames = [frame for folder in (RECORDINGS / VERSIONS[major]).iterdir() for frame in frames_of(folder)]
+    frames = [frame for folder in (ROOT / VERSIONS[major]).iterdir() for frame in frames_of(folder)]
     return {(kind(frame), leaf) for frame in frames for leaf in shape(frame)}
 
 
 @given(recordings())
 def test_every_field_of_a_generated_frame_is_in_a_real_frame_of_its_kind(recording):
     generated = {(kind(frame), leaf) for frame in recording.frames for leaf in shape(frame)}
-    # No recording aborts a 1.x tool. The real server's way is held in test_fake_server.py.
+    # No recording aborts a 1.x tool. test_fake_server.py plays that on the real server.
     invented = {pair for pair in generated - real_shapes(recording.major) if "interrupted" not in pair[1][0]}
     assert not invented
 
@@ -100,7 +95,7 @@ TWINS = {
 
 @pytest.mark.parametrize(
     ("major", "name"),
-    [(major, name) for major in VERSIONS for name in TWINS if (RECORDINGS / VERSIONS[major] / name).exists()],
+    [(major, name) for major in VERSIONS for name in TWINS if (ROOT / VERSIONS[major] / name).exists()],
 )
 def test_each_session_of_a_story_has_the_frames_of_its_recorded_twin_in_their_order(major, name):
     def by_session(frames):
@@ -108,7 +103,7 @@ def test_each_session_of_a_story_has_the_frames_of_its_recorded_twin_in_their_or
         mine = lambda id: (frame for frame, its in zip(frames, owner, strict=True) if its == id)  # noqa: E731
         return [order(mine(id)) for id in dict.fromkeys(filter(None, owner))]
 
-    real = frames_of(RECORDINGS / VERSIONS[major] / name)
+    real = frames_of(ROOT / VERSIONS[major] / name)
     assert by_session(TWINS[name].record(major).frames) == by_session(real)
 
 
@@ -122,7 +117,7 @@ def essence(value):
 
 @pytest.mark.parametrize(
     "folder",
-    [folder for version in VERSIONS.values() for folder in sorted((RECORDINGS / version).iterdir())],
+    [folder for version in VERSIONS.values() for folder in sorted((ROOT / version).iterdir())],
     ids=lambda f: f"{f.parent.name}/{f.name}",
 )
 async def test_a_recorded_stream_folds_into_the_rest_answers_recorded_after_it(folder):

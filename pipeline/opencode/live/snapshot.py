@@ -12,7 +12,7 @@ from opencode_rx.opencode.client import Client, Info, PastTurn, Pending
 from opencode_rx.opencode.live.activity import Activity
 from opencode_rx.opencode.notes import Known, State, Total
 from opencode_rx.opencode.state.meter import less
-from opencode_rx.usage import Usage
+from opencode_rx.usage import UNKNOWN, Usage
 
 NOW = 2**62  # as `since`: later than all that is stored
 _ATTEMPTS = 4
@@ -40,7 +40,7 @@ class Member:
             if total:
                 time = frames[at - 1].time if at else None
                 frames.insert(at, self._note(Total(total, last=not stories), time))
-                total = less(total, Usage.total(turn.spent))
+                total = None if UNKNOWN in turn.spent else less(total, Usage.total(turn.spent))
             stories.append(frames)
         return [frame for frames in reversed(stories) for frame in frames]
 

@@ -113,4 +113,5 @@ class Call:
         elif self.name == "todowrite":
             items = todos(metadata.get("todos"))
             if items is not None and items not in self._step.todos:  # 1.x has announced it, but for a gap
+                self._step.todos.clear()  # so that a later call's list is announced again, after this one
                 self.session.plan(items)

@@ -117,6 +117,8 @@ class Session:
     def cut(self) -> None:
         for part in self.parts.values():
             part.cut()
+        if self.turn and not self.turn.has_nothing_to_do:
+            self.turn.idle = False  # if that idle was a leftover, the busy that says so may be lost
 
     def take_prompt(self) -> None:
         """A new message for the model: a user's, or the report of a background child."""
@@ -233,7 +235,7 @@ class Session:
             self.is_new(repr(turn.error))
         self.failure, self.delivered = failure, True
         self.prompted = self.prompted and turn.last is not None and status != "completed"
-        if (excess := turn.known - _SEEN_LIMIT) > 0:
+        if (excess := turn.known - _SEEN_LIMIT) > _SEEN_LIMIT // 8:
             self.seen = dict.fromkeys(islice(self.seen, excess, None))
         self.emit(TurnEnded, status, failure, tuple(self.background.values()))
         if self.parent:

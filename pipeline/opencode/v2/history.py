@@ -11,6 +11,7 @@ from opencode_rx.opencode.dialect import Tokens, text
 from opencode_rx.opencode.notes import OpenPart, Over
 from opencode_rx.opencode.v2 import steps, wire
 from opencode_rx.opencode.v2.shapes import Content, Model, Problem
+from opencode_rx.usage import UNKNOWN
 
 
 class Times(Wire):
@@ -103,7 +104,9 @@ def _ending(idle: Stored) -> Body:
 
 def _compaction(turn: PastTurn, message: Stored) -> None:
     turn.add(message.time.created, steps.CompactionStarted(event_id=message.id))
-    if message.status != "running":
+    if message.status == "running":
+        turn.spent.append(UNKNOWN)  # the session's total has it before its message does
+    else:
         ended = steps.CompactionEnded(
             message.summary, message.model, message.tokens, message.cost, message.id
         )

@@ -101,6 +101,7 @@ class FakeServer:
 
         async def play(frames: Sequence[Json]) -> None:
             await self.subscribed()
+            await asyncio.sleep(random.choice((0, 0.02)))  # the repair may come first, or what follows
             for frame in frames:
                 for _ in range(random.choice((0, 0, 0, 1, 3, 10, 60))):
                     await asyncio.sleep(0)

@@ -1,0 +1,47 @@
+import pytest
+from attrs import evolve
+
+import opencode_rx as oc
+from opencode_rx.testing import Step, assert_invariants, tools
+from tests.guarantees.support import events_of, record
+
+RECORDING = record(
+    2,
+    Step("One two ", tools.subagent("[[a]]"), tools.shell("echo hi")),
+    "three",
+    children={"[[a]]": ["Child"]},
+)
+
+
+def changed(kind, change):
+    """The events, with the first of that kind replaced by those that `change` gives."""
+    events = events_of(RECORDING.frames)
+    at = next(n for n, event in enumerate(events) if isinstance(event, kind))
+    return [*events[:at], *change(events[at]), *events[at + 1 :]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "says"),
+    [
+        (oc.TextDelta, lambda event: [], "does not continue"),
+        (oc.TextDelta, lambda event: [evolve(event, text="Uno ")], "join to"),
+        (oc.ToolResult, lambda event: [], "one tool_result"),
+        (oc.ApprovalRequested, lambda event: [event, event], "one approval_requested"),
+        (oc.SubagentStarted, lambda event: [], "outside its subagent_started"),
+        (oc.AssistantMessage, lambda event: [event, event], "2 assistant_message"),
+        (oc.UsageEvent, lambda event: [], "sum to"),
+        (oc.Result, lambda event: [], "no result"),
+        (oc.Result, lambda event: [event, event], "outside any turn"),
+        (oc.ToolUse, lambda event: [evolve(event, input={"pair": (1, 2)})], "JSON changes"),
+    ],
+)
+def test_a_broken_rule_is_named(kind, change, says):
+    with pytest.raises(AssertionError, match=says):
+        assert_invariants(changed(kind, change))
+
+
+def test_a_consistent_lie_takes_the_truth_to_catch():
+    events = changed(oc.ToolResult, lambda event: [evolve(event, output="Made up")])
+    assert_invariants(events)
+    with pytest.raises(AssertionError, match="Made up"):
+        assert_invariants(events, RECORDING.truth)
