@@ -9,7 +9,8 @@ from reactivex import Observable
 
 from opencode_rx.errors import OptionError, SinkError
 from opencode_rx.events import Event
-from opencode_rx.flow import BUFFER_LIMIT, Buffer, Pace
+from opencode_rx.flow import BUFFER_LIMIT, Buffer, Pace, require_observable
+from opencode_rx.frames import Frame
 from opencode_rx.shutdown import Lasting, before_sigterm
 from opencode_rx.sink import Callback, Sink
 
@@ -27,11 +28,12 @@ async def drain(
     A sink that fails, or falls `limit` events behind a live source, stops alone; at the end `SinkError`
     reports it. On cancellation, exit or SIGTERM the sinks have `grace` seconds to write what they hold.
     """
+    require_observable(source)
     if not sinks:
         raise OptionError("drain needs at least one sink.")
     outlets = [_Outlet(sink, limit, alone=len(sinks) == 1) for sink in sinks]
     buffers = [outlet.buffer for outlet in outlets]
-    tasks = [Lasting(outlet.run()) for outlet in outlets]
+    tasks = [outlet.start() for outlet in outlets]
     errors: list[Exception] = []
 
     def put(event: Event) -> None:
@@ -69,12 +71,22 @@ def _as_sink(sink: Sink | Callable[[Event], object]) -> Sink:
 class _Outlet:
     def __init__(self, sink: Sink | Callable[[Event], object], limit: int, *, alone: bool) -> None:
         self.given, self.sink = sink, _as_sink(sink)
-        self.buffer: Buffer[Event] = Buffer(limit)
+        self.buffer: Buffer[Event] = Buffer(limit, self._abandon)
         self.error: BaseException | None = None
         self._alone = alone
         self._reported = False
 
-    async def run(self) -> None:
+    def start(self) -> Lasting[None]:
+        self._task = Lasting(self._run())
+        return self._task
+
+    def _abandon(self, overflow: Exception) -> None:
+        """Its write may never return, and a log that lacks events must not come to be marked as ended."""
+        self.error = overflow
+        self.report()
+        self._task.cancel()
+
+    async def _run(self) -> None:
         for step in (self._feed, self.sink.close):
             try:
                 await step()
@@ -87,7 +99,10 @@ class _Outlet:
             self.report()  # the others may go on for days
 
     async def _feed(self) -> None:
+        events: list[Any]
         while events := await self.buffer.take():
+            if isinstance(events[0], Frame) and not isinstance(self.sink, Callback):
+                raise OptionError("The source gives frames. Pipe it through `op.standard()` to get events.")
             await self.sink.write(events)
 
     def report(self) -> None:

@@ -7,6 +7,7 @@ its consumer's buffers on the scheduler, which every RxPY operator passes upstre
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
+from itertools import islice
 from threading import get_ident
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +16,7 @@ from reactivex.disposable import Disposable
 from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
 
 from opencode_rx.deltas import merged
-from opencode_rx.errors import Error, SlowConsumerError
+from opencode_rx.errors import Error, OptionError, SlowConsumerError
 
 T = TypeVar("T")
 
@@ -25,10 +26,15 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks weakly
 
 
 class Buffer(Generic[T]):
-    """One consumer's backlog. When it is full, deltas merge; if that does not halve it, it fails."""
+    """One consumer's backlog. When it is full, deltas merge; if that does not halve it, it fails.
 
-    def __init__(self, limit: int = BUFFER_LIMIT) -> None:
+    The consumer learns that after the backlog, unless `on_overflow` takes the error at once instead.
+    """
+
+    def __init__(self, limit: int, on_overflow: Callable[[Exception], None] | None = None) -> None:
+        self.roomy = min(_ROOMY, limit // 4 or 1)
         self._limit = limit
+        self._on_overflow = on_overflow
         self._items: list[T] = []
         self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
@@ -45,18 +51,22 @@ class Buffer(Generic[T]):
             items.append(item)
             if len(items) == 1:
                 self._filled.set()
-            elif len(items) > self._limit:
-                self._squeeze()
+            elif len(items) == self._limit + 1:
+                self._loop.call_soon(self._squeeze)  # a consumer is not behind until it has had its turn
 
     def _squeeze(self) -> None:
+        if self.closed or len(self._items) <= self._limit:
+            return
         self._items = merged(self._items)
         if len(self._items) > self._limit // 2:
-            self.close(
-                SlowConsumerError(
-                    f"A consumer fell {len(self._items):,} events behind a live source, which cannot wait. "
-                    "Make it faster, or write the events to a store and follow the log."
-                )
+            error = SlowConsumerError(
+                f"A consumer fell {len(self._items):,} events behind a live source, which cannot wait. "
+                "Make it faster, or write the events to a store and follow the log."
             )
+            self.close(error)
+            if self._on_overflow:
+                self._items = []
+                self._on_overflow(error)
 
     def close(self, error: Exception | None = None) -> None:
         """Takes nothing more. The consumer gets the backlog, and then the error if there is one."""
@@ -79,7 +89,7 @@ class Buffer(Generic[T]):
         return items
 
     async def room(self) -> None:
-        while len(self._items) > min(_ROOMY, self._limit // 4) and not self.closed:
+        while len(self._items) > self.roomy and not self.closed:
             self._emptied.clear()
             await self._emptied.wait()
 
@@ -91,9 +101,14 @@ class Pace(AsyncIOThreadSafeScheduler):
         super().__init__(asyncio.get_running_loop())
         self._buffers = buffers
 
-    async def ready(self) -> None:
-        for buffer in self._buffers:
-            await buffer.room()
+    async def feed(self, items: Iterable[T], on_next: Callable[[T], None]) -> None:
+        """Passes on no more at a time than every buffer has room for."""
+        rest, most = iter(items), min(buffer.roomy for buffer in self._buffers)
+        while some := list(islice(rest, most)):
+            for item in some:
+                on_next(item)
+            for buffer in self._buffers:
+                await buffer.room()
 
 
 def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: bool) -> Observable[T]:
@@ -105,10 +120,11 @@ def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: 
             try:
                 async with aclosing(batches()) as source:
                     async for batch in source:
-                        for item in batch:
-                            on_next(item)
                         if waits and isinstance(scheduler, Pace):
-                            await scheduler.ready()
+                            await scheduler.feed(batch, on_next)
+                        else:
+                            for item in batch:
+                                on_next(item)
                         if waits:
                             await asyncio.sleep(0)  # the generator may never yield to the loop itself
             except Exception as error:
@@ -133,8 +149,17 @@ def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: 
     return Observable(subscribe)
 
 
+def require_observable(source: object) -> None:
+    if not isinstance(source, abc.ObservableBase):
+        raise OptionError(
+            "The source is an Observable, such as `run.events` or `store.observe(stream)`, "
+            f"and this one's type is {type(source).__name__}."
+        )
+
+
 async def iterate(source: Observable[T], *, limit: int = BUFFER_LIMIT) -> AsyncGenerator[T, None]:
     """`async for` over an observable. Leaving the loop disposes the subscription."""
+    require_observable(source)
     buffer: Buffer[T] = Buffer(limit)
     with source.subscribe(buffer.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
         while batch := await buffer.take():

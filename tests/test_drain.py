@@ -7,6 +7,7 @@ import reactivex as rx
 
 import opencode_rx as oc
 from opencode_rx import sinks, stores
+from tests import recorded
 from tests.programs import ended, started
 from tests.stores.events import deltas, logged, titles
 
@@ -99,22 +100,37 @@ async def test_a_slow_sink_of_a_live_source_gets_merged_deltas():
     assert "".join(delta.text for delta in slow.events) == "abc" * 100
 
 
-async def test_a_sink_too_slow_for_a_live_source_fails_alone():
-    source, task = await live(slow := Kept(held=True), fast := Kept(), limit=10)
+async def test_a_stuck_sink_of_a_live_source_fails_alone_and_at_once(caplog):
+    source, task = await live(stuck := Kept(held=True), fast := Kept(), limit=10)
     await emit(source, titles(*range(100)))
+    assert ("events behind" in caplog.text, stuck.closes) == (True, 1)
     source.on_completed()
-    slow.gate.set()
     with pytest.raises(oc.SinkError) as raised:
         await task
     assert isinstance(raised.value.__cause__, oc.SlowConsumerError)
     assert fast.events == titles(*range(100))
-    assert slow.events == fast.events[: len(slow.events)]
+
+
+async def test_a_log_that_fell_too_far_behind_is_not_marked_as_ended():
+    class Slow(stores.Memory):
+        async def _append(self, append):
+            await asyncio.sleep(0.1)
+            return await super()._append(append)
+
+    source, task = await live(sinks.Log(store := Slow(), "s", end=True), limit=10)
+    for event in titles(*range(100)):
+        source.on_next(event)
+        if event.title == "0":
+            await asyncio.sleep(0)
+    with pytest.raises(oc.SinkError, match="events behind"):
+        await task
+    assert not (await store.head("s")).ended
 
 
 async def test_a_log_waits_for_a_slow_sink():
     store, slow = stores.Memory(), Kept(held=True)
     await store.append("s", titles(*range(20_000)), end=True)
-    task = asyncio.create_task(oc.drain(store.observe("s"), slow, limit=4000))
+    task = asyncio.create_task(oc.drain(store.observe("s"), slow, limit=100))
     for _ in range(200):
         await asyncio.sleep(0)
     slow.gate.set()
@@ -144,6 +160,18 @@ async def test_a_sink_that_outstays_its_grace_is_stopped_closed_and_reported(cap
 async def test_what_is_no_sink_is_refused(wrong):
     with pytest.raises(oc.OptionError):
         await oc.drain(rx.empty(), *wrong)
+
+
+async def test_what_is_no_observable_is_refused():
+    with pytest.raises(oc.OptionError, match=r"store\.observe"):
+        await oc.drain(stores.Memory().follow("s"), print)
+
+
+async def test_frames_reach_a_function_but_a_sink_says_how_to_get_events():
+    seen = []
+    with pytest.raises(oc.SinkError, match=r"op\.standard"):
+        await oc.drain(rx.from_iterable(frames := recorded.frames("2.2.5/text")), Kept(), seen.append)
+    assert seen == list(frames)
 
 
 BEHIND = """

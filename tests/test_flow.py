@@ -10,6 +10,7 @@ from reactivex.disposable import Disposable
 
 import opencode_rx as oc
 from tests import recorded
+from tests.programs import until
 
 
 async def test_it_gives_the_items_and_then_the_error():
@@ -27,26 +28,28 @@ async def test_leaving_the_loop_disposes():
     assert await asyncio.wait_for(disposed.wait(), 10)
 
 
-def burst(items):
-    """Like a live source, it gives all that it has without waiting."""
-
-    def subscribe(observer, _):
-        for item in items:
-            observer.on_next(item)
-        observer.on_completed()
-
-    return rx.create(subscribe)
+async def busy_amid(items):
+    """A consumer that is busy with the first item while a live source gives all the others."""
+    source = rx.Subject()
+    async for item in oc.iterate(rx.concat(rx.of(items[0]), source), limit=10):
+        yield item
+        if item is items[0]:
+            await until(lambda: source.observers)
+            for later in items[1:]:
+                source.on_next(later)
+                await asyncio.sleep(0)
+            source.on_completed()
 
 
 async def test_a_backlog_of_deltas_merges_and_loses_no_text():
     deltas = [oc.TextDelta(oc.Scope(), None, "x", "part", offset) for offset in range(1000)]
-    seen = [delta async for delta in oc.iterate(burst(deltas), limit=10)]
-    assert (recorded.text(seen), len(seen) <= 10) == ("x" * 1000, True)
+    seen = [delta async for delta in busy_amid(deltas)]
+    assert (recorded.text(seen), len(seen) <= 12) == ("x" * 1000, True)
 
 
 async def test_a_consumer_that_falls_behind_a_live_source_fails_and_is_told_why():
     with pytest.raises(oc.SlowConsumerError, match="behind a live source"):
-        async for _ in oc.iterate(burst(range(1000)), limit=10):
+        async for _ in busy_amid(range(1000)):
             pass
 
 
@@ -58,3 +61,15 @@ async def test_a_file_waits_for_its_consumer():
     await asyncio.sleep(0.3)
     assert len(read) < 8000
     assert len([frame async for frame in frames]) + 1 == 1000 * len(recorded.frames("2.2.5/tools"))
+
+
+async def test_a_burst_does_not_fail_a_consumer_that_had_no_chance_to_take_it():
+    assert [item async for item in oc.iterate(rx.from_iterable(range(1000)), limit=10)] == list(range(1000))
+
+
+async def test_a_file_keeps_within_a_limit_that_is_smaller_than_one_read():
+    seen = []
+    async for frame in oc.iterate(oc.from_file(io.BytesIO(recorded.stream("2.2.5/tools") * 50)), limit=8):
+        seen.append(frame)
+        await asyncio.sleep(0)
+    assert len(seen) == 50 * len(recorded.frames("2.2.5/tools"))
