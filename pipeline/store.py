@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import msgspec
 
 from opencode_rx.errors import ConflictError, CursorError, OptionError
-from opencode_rx.events import Event, UsageEvent
+from opencode_rx.events import BaseEvent, Event, UsageEvent
 from opencode_rx.stored import Append, Entry, Head, Page, Record
 from opencode_rx.waiting import Bell, Bells, Shared
 
@@ -47,8 +47,9 @@ class Store(ABC):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def close(self) -> None:  # noqa: B027
-        """Lets go of files and connections."""
+    async def close(self) -> None:
+        """Fails those who wait on it. A back end also lets go of its files and connections."""
+        self._bells.close()
 
     # Logs
 
@@ -74,7 +75,10 @@ class Store(ABC):
         seconds, unless another append comes first.
         """
         _check(stream, *batch[:1] if batch else (), ttl=ttl, fence=fence, keep=keep, batch=batch and batch[1])
-        return await self._append(Append(stream, list(events), batch, fence, end, keep, ttl))
+        events = list(events)
+        if wrong := [kind for kind in set(map(type, events)) if not issubclass(kind, BaseEvent)]:
+            raise OptionError(f"A stream holds events, not values of the type {wrong[0].__name__}.")
+        return await self._append(Append(stream, events, batch, fence, end, keep, ttl))
 
     async def head(self, stream: str) -> Head:
         """Where the stream stands. Its state is `new` if nothing was ever appended."""

@@ -69,7 +69,7 @@ class Append:
     def lines(self) -> list[bytes]:
         try:
             return list(map(to_json, self.events))
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError) as error:
             raise FormatError(f"An event for {self.stream!r} cannot be written as JSON: {error}.") from error
 
     def refusal(self, why: Literal["fenced", "ended"]) -> ConflictError:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
+from opencode_rx.errors import StoreError
+
 T = TypeVar("T")
 
 
@@ -14,6 +16,7 @@ class Bell:
     def __init__(self) -> None:
         self.rings = 0
         self.listeners = 0
+        self.closed = False
         self._rung = asyncio.Event()
 
     def ring(self) -> None:
@@ -23,6 +26,8 @@ class Bell:
 
     async def wait(self, heard: int, seconds: float) -> None:
         if self.rings == heard:
+            if self.closed:
+                raise StoreError("The store is closed.")
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._rung.wait()
@@ -57,6 +62,12 @@ class Bells:
     def ring_all(self) -> None:
         for bell in self.topics.values():
             bell.ring()
+
+    def close(self) -> None:
+        """Those who wait now look once more, and then fail."""
+        for bell in self.topics.values():
+            bell.closed = True
+        self.ring_all()
 
 
 class Shared(Generic[T]):

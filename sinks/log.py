@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from opencode_rx import stores
 from opencode_rx.deltas import merged
@@ -67,8 +68,11 @@ class Log:
 class Redis(Log):
     """`Log` on a store of its own."""
 
-    def __init__(self, url: str, stream: str | Callable[[Event], str] = _session) -> None:
-        super().__init__(stores.open(url), stream)
+    def __init__(self, url: str, stream: str | Callable[[Event], str] = _session, **options: Any) -> None:
+        super().__init__(stores.open(url), stream, **options)
 
     async def close(self) -> None:
-        await self._store.close()
+        try:
+            await super().close()
+        finally:
+            await self._store.close()

@@ -38,7 +38,7 @@ class Redis(Store):
         self._owned = isinstance(client, str)
         client, named = client_at(client) if isinstance(client, str) else (client, None)
         if not isinstance(client, Client):
-            raise OptionError("A Redis store takes a URL, or a client from redis.asyncio.")
+            raise OptionError("A store is opened from a URL, or from a client of `redis.asyncio`.")
         self._keys = Keys(named or prefix)
         self._link = Link(client, patience)
         self._listener = Listener(self._link, self._keys, self._bells)
@@ -62,7 +62,7 @@ class Redis(Store):
 
     async def close(self) -> None:
         await self._link.batches.close()
-        self._bells.ring_all()
+        await super().close()
         await self._listener.close()
         if self._owned:
             await self._link.client.aclose()

@@ -47,20 +47,32 @@ class Lane:
 
     def _transact(self, works: list[Work[Any]]) -> list[Any]:
         try:
-            self._connection = self._connection or self._connect()
-            with self._connection as connection:
-                self._patiently(lambda: connection.execute(_BEGIN[self._job]))
-                return [_attempt(work, connection) for work in works]
+            connection = self._connection = self._connection or self._connect()
+            # The whole of it: a read takes its lock at its first query, and waits for a crash's recovery.
+            return self._patiently(lambda: self._once(works, connection))
+        except (OverflowError, sqlite3.DataError) as error:  # one caller's value, so the rest go on
+            if len(works) == 1:
+                return [self._failure(error)]
+            return [self._transact([work])[0] for work in works]
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"SQLite cannot {self._job} {self._path}: {error}.") from error
+            return [self._failure(error)] * len(works)
 
-    def _patiently(self, step: Callable[[], object]) -> None:
+    def _once(self, works: list[Work[Any]], connection: sqlite3.Connection) -> list[Any]:
+        with connection:
+            connection.execute(_BEGIN[self._job])
+            return [_attempt(work, connection) for work in works]
+
+    def _failure(self, cause: Exception) -> StoreError:
+        error = StoreError(f"SQLite cannot {self._job} {self._path}: {cause}.")
+        error.__cause__ = cause
+        return error
+
+    def _patiently(self, step: Callable[[], T]) -> T:
         """SQLite's own wait backs off to 100 ms, which starves a writer, and it skips a change of journal."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                step()
-                return
+                return step()
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
@@ -87,10 +99,12 @@ class Lane:
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         db = Database(connection, execute_plugins=False)
-        outdated = stored_format(db, self._path) < FORMAT
+        found = stored_format(db, self._path)
+        if not (found or self._create):
+            raise StoreError(f"There is no store at {self._path}: the file is empty.")
         db.enable_wal()
         db.execute("PRAGMA synchronous = FULL")
-        if outdated:
+        if found < FORMAT:
             with connection:
                 db.execute("BEGIN IMMEDIATE")  # of two first opens, the second finds nothing left to do
                 migrations.apply(db)

@@ -28,7 +28,7 @@ class SQLite(Store):
         if self._poller:
             self._poller.cancel()
         await self._reader.close()
-        self._bells.ring_all()
+        await super().close()
         await self._writer.close()
 
     def _watch(self, topic: str) -> None:

@@ -48,6 +48,6 @@ async def test_a_log_that_failed_is_not_marked_as_ended(sqlite_url):
 
 
 async def test_the_redis_sink_needs_only_a_url(redis_url):
-    await oc.drain(rx.of(*titles(1, 2)), sinks.Redis(redis_url, "s"))
+    await oc.drain(rx.of(*titles(1, 2)), sinks.Redis(redis_url, "s", end=True))
     async with stores.open(redis_url) as store:
-        assert await logged(store, "s") == titles(1, 2)
+        assert [entry.event for entry in await collect(store.follow("s"))] == titles(1, 2)

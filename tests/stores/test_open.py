@@ -1,7 +1,9 @@
 import asyncio
 import traceback
+from uuid import uuid4
 
 import pytest
+import redis.asyncio as redis
 
 import opencode_rx as oc
 from opencode_rx import stores
@@ -15,6 +17,8 @@ from tests.stores.events import collect, titles
         "events.db",
         "sqlite://events.db",
         "sqlite:///",
+        "sqlite:///:memory:",
+        None,
         "postgres://me:hunter2@127.0.0.1/db",
         "redis:/:hunter2@127.0.0.1",
         "redis://:hunter2/x@127.0.0.1:1",
@@ -39,7 +43,26 @@ async def test_three_slashes_are_relative_and_four_absolute(tmp_path, monkeypatc
         assert (await two.head("s")).last == 1
 
 
-@pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
+async def test_a_path_may_begin_at_home_and_be_percent_encoded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "Application Support").mkdir()
+    async with stores.open("sqlite:///~/Application%20Support/100%.db"):
+        assert (tmp_path / "Application Support/100%.db").exists()
+
+
+async def test_a_client_of_your_own_is_taken_and_left_open(redis_server):
+    async with redis.from_url(redis_server.url) as client:
+        async with stores.open(client) as store:
+            assert await store.append(uuid4().hex, titles("a")) == 1
+        assert await client.ping()
+
+
+async def test_what_is_no_event_is_refused(store):
+    with pytest.raises(oc.OptionError, match="dict"):
+        await store.append("s", [*titles("a"), {"type": "title"}])
+    assert await store.streams() == {}
+
+
 async def test_closing_a_store_fails_its_followers(store):
     await store.append("s", titles("a"))
     follower = store.follow("s")

@@ -1,13 +1,14 @@
 import asyncio
 import sqlite3
 import sys
+from asyncio.subprocess import PIPE
 from contextlib import closing
 
 import pytest
 
 import opencode_rx as oc
 from opencode_rx import stores
-from tests.programs import execute
+from tests.programs import execute, started
 from tests.stores.events import CHILD, call, collect, logged, titles
 
 
@@ -80,6 +81,34 @@ async def test_a_file_that_is_not_ours_to_write_is_refused_and_left_alone(path, 
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
 
+async def test_an_empty_file_stays_empty_unless_a_store_may_be_created(path):
+    path.touch()
+    with pytest.raises(oc.StoreError, match="empty"):
+        async with stores.SQLite(path, create=False):
+            pass
+    assert path.read_bytes() == b""
+
+
+RECOVERING = """
+import fcntl, sys
+with open(sys.argv[1] + "-shm", "r+b", buffering=0) as index:
+    fcntl.lockf(index, fcntl.LOCK_EX, 3, 120)  # the locks that SQLite holds while it rebuilds this file
+    index.write(bytes(96))
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+async def test_a_reader_waits_while_another_process_recovers_from_a_crash(path):
+    async with stores.SQLite(path) as store:
+        await store.append("s", titles("a"))
+        async with started(sys.executable, "-c", RECOVERING, path, stdin=PIPE) as process:
+            await process.stdout.readline()
+            reading = asyncio.create_task(logged(store, "s"))
+            await asyncio.wait([reading], timeout=0.3)
+        assert await reading == titles("a")
+
+
 async def test_a_locked_file_is_waited_for_while_the_loop_and_readers_go_on(path):
     async with stores.SQLite(path) as store, stores.SQLite(path, patience=0.2) as hasty:
         with closing(sqlite3.connect(path)) as db:
@@ -91,11 +120,18 @@ async def test_a_locked_file_is_waited_for_while_the_loop_and_readers_go_on(path
         assert await waiting == 1
 
 
-async def test_an_event_that_is_not_json_fails_alone(path):
+@pytest.mark.parametrize(
+    ("event", "error"),
+    [
+        (oc.Ui(CHILD, 1, "id", "c", {"x": object()}), oc.FormatError),
+        (oc.Title(CHILD, 2**70, "a time that no column holds"), oc.StoreError),
+    ],
+)
+async def test_an_event_that_cannot_be_stored_fails_alone(path, event, error):
     async with stores.SQLite(path) as store:
-        bad = store.append("s", [*titles("a"), oc.Ui(CHILD, 1, "id", "c", {"x": object()})])
+        bad = store.append("s", [*titles("a"), event])
         refused, last = await asyncio.gather(bad, store.append("s", titles("b")), return_exceptions=True)
-        assert (type(refused), last) == (oc.FormatError, 1)
+        assert (type(refused), last) == (error, 1)
 
 
 async def test_a_row_deleted_by_hand_is_an_error_not_a_skip(path):
