@@ -1,5 +1,6 @@
 """The `opencode-rx` command. Each subcommand is the function of its name in the module of its name."""
 
+import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -20,6 +21,11 @@ COMMANDS = {
     "usage": "Show what the model calls in a store cost.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
 }
+
+
+def absolute(path: str) -> str:
+    """The type of `--directory`. A shell leaves the `~` of `--directory=~/project` alone."""
+    return os.path.abspath(os.path.expanduser(path))
 
 
 class _Commands(click.Group):
@@ -49,5 +55,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="opencode-rx")
 def main() -> None:
     """Run, watch and replay OpenCode sessions as one stream of typed events."""
+    # A supervisor may start us with either one closed.
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a locale other than UTF-8 lacks most of what a model says

@@ -27,7 +27,7 @@ _HINTS = {
 
 
 def attended() -> bool:
-    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 class Asker:

@@ -1,5 +1,10 @@
 """What a command writes to standard output."""
 
+import asyncio
+import os
+from collections.abc import Coroutine
+from typing import Any
+
 import click
 
 from opencode_rx import sinks
@@ -10,3 +15,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="One event a 
 
 def output(as_json: bool) -> Sink:
     return sinks.JsonLines() if as_json else sinks.Console()
+
+
+def until_interrupted(main: Coroutine[Any, Any, None]) -> None:
+    """Like `asyncio.run`, which after Ctrl-C would wait for a thread that is stuck in a full pipe."""
+    with asyncio.Runner() as runner:
+        try:
+            runner.run(main)
+        except KeyboardInterrupt:  # `main` has flushed and closed, or this is the second one
+            os._exit(130)

@@ -1,4 +1,3 @@
-import asyncio
 import sys
 from collections import deque
 
@@ -6,7 +5,7 @@ import click
 from reactivex.operators import do_action
 
 from opencode_rx import Event, drain, from_file, operators as op
-from opencode_rx.cli.output import json_option, output
+from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.terminal import one_line
 
@@ -26,6 +25,6 @@ def replay(file: str, session: str | None, as_json: bool, store: str | None, str
         async with store_sinks(store, stream) as more:
             await drain(events.pipe(do_action(seen.append)), output(as_json), *more)
 
-    asyncio.run(play())
+    until_interrupted(play())
     if not seen:
         click.echo(one_line(f"The recording has no events{f' of {session}' if session else ''}."), err=True)

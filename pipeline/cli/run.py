@@ -1,12 +1,11 @@
 import asyncio
-import os
 import sys
 from typing import Any
 
 import click
 
 from opencode_rx import connect, launch
-from opencode_rx.cli import flags
+from opencode_rx.cli import absolute, flags
 from opencode_rx.cli.output import json_option, output
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.cli.turn import play
@@ -18,7 +17,7 @@ from opencode_rx.opencode.settings import LaunchOptions
 @click.argument("prompt")
 @click.option("--url", metavar="URL", help="A running server. Without it, one is launched for this turn.")
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
-@click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to work in.")
+@click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
 @click.option("--session", metavar="ID", help="Continue this session.")
 @flags.flags
 @json_option

@@ -1,4 +1,3 @@
-import asyncio
 import sys
 from contextlib import aclosing
 from itertools import islice
@@ -6,7 +5,7 @@ from itertools import islice
 import click
 
 from opencode_rx import sinks, stores
-from opencode_rx.cli.output import json_option
+from opencode_rx.cli.output import json_option, until_interrupted
 from opencode_rx.cli.storing import source_option
 from opencode_rx.codec import to_json
 from opencode_rx.errors import StoreError
@@ -28,7 +27,7 @@ def tail(name: str, store: str, after: int | None, follow: bool, as_json: bool) 
                 await _require(source, name)
             await (_lines if as_json else _transcript)(source, name, after, follow)
 
-    asyncio.run(read())
+    until_interrupted(read())
 
 
 async def _require(store: Store, name: str) -> None:

@@ -9,8 +9,6 @@ from opencode_rx.cli.asking import Asker, attended
 from opencode_rx.opencode.server import Server
 from opencode_rx.sink import Sink
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 async def play(server: Server, prompt: str, output: Sink, *more: Sink, **options: Any) -> int:
     """Returns the exit status. A first signal aborts the turn, which then ends with its result as usual."""
@@ -19,17 +17,19 @@ async def play(server: Server, prompt: str, output: Sink, *more: Sink, **options
         options |= {"on_approval": asker.approve, "on_question": asker.answer}
     run = server.run(prompt, **options)
     loop = asyncio.get_running_loop()
+    nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    signals = [signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])]
     aborts: dict[int, asyncio.Task[None]] = {}
 
     def release() -> None:
-        for number in _SIGNALS:
+        for number in signals:
             loop.remove_signal_handler(number)
 
     def interrupt(number: int) -> None:
         release()
         aborts[number] = loop.create_task(run.abort())
 
-    for number in _SIGNALS:
+    for number in signals:
         loop.add_signal_handler(number, interrupt, number)
     try:
         await drain(run.events, output, *more)

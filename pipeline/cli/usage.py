@@ -17,8 +17,11 @@ from opencode_rx.usage import Usage
 
 
 @cache
-def _day(number: int) -> str:
-    return str(date(1970, 1, 1) + timedelta(number))
+def _day(number: int) -> str | None:
+    try:
+        return str(date(1970, 1, 1) + timedelta(number))
+    except OverflowError:  # spend cannot be deleted, so one senseless time must not spoil every report
+        return None
 
 
 _GROUPS: dict[str, Callable[[UsageEvent], str | None]] = {

@@ -1,12 +1,11 @@
-import asyncio
-import os
 from contextlib import AsyncExitStack
 
 import click
 import reactivex as rx
 
 from opencode_rx import Frame, OptionError, connect, drain, operators as op
-from opencode_rx.cli.output import json_option, output
+from opencode_rx.cli import absolute
+from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.opencode.server import Server
 from opencode_rx.terminal import one_line
@@ -15,7 +14,7 @@ from opencode_rx.terminal import one_line
 @click.command()
 @click.argument("urls", metavar="URL...", nargs=-1, required=True)
 @click.option("--session", metavar="ID", help="Only this session and its subagents.")
-@click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to follow.")
+@click.option("--directory", metavar="DIR", type=absolute, help="The project to follow.")
 @json_option
 @store_options
 def watch(
@@ -37,7 +36,7 @@ def watch(
                 click.echo(one_line(f"Watching OpenCode {server.version} at {server.url}"), err=True)
             await drain(rx.merge(*frames).pipe(op.standard()), output(as_json), *more)
 
-    asyncio.run(follow())
+    until_interrupted(follow())
 
 
 async def _frames(servers: list[Server], session: str | None) -> list[rx.Observable[Frame]]:

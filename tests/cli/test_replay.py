@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import pytest
 
@@ -68,3 +69,24 @@ async def test_a_reader_that_leaves_causes_no_noise(form):
     async with started(COMMAND, "replay", TOOLS, *form, stdout=writing) as process:
         os.close(writing)
         assert (await ended(process)).err == ""
+
+
+@pytest.mark.parametrize(("arguments", "status"), [("- <&-", 1), ('"$1" >&-', 0)])
+async def test_a_closed_standard_stream_causes_no_traceback(arguments, status):
+    done = await execute("sh", "-c", f'"$0" replay {arguments}', COMMAND, TOOLS)
+    assert (done.status, done.err.count("\n")) == (status, status)
+
+
+async def test_ctrl_c_ends_it_though_its_reader_has_stalled(sqlite_url):
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    os.write(writing, bytes(1 << 20))  # as much as fits
+    os.set_blocking(writing, True)
+    command = COMMAND, "replay", TOOLS, "--json", "--store", sqlite_url, "--stream", "s"
+    async with stores.open(sqlite_url) as store, started(*command, stdout=writing) as process:
+        await anext(store.follow("s"))
+        process.send_signal(signal.SIGINT)
+        done = await ended(process)
+    os.close(reading)
+    os.close(writing)
+    assert done.status == 130 and "before it had written everything" in done.err

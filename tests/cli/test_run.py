@@ -64,6 +64,22 @@ async def test_a_signal_stops_the_servers_work_and_the_result_is_still_written(r
     assert (done.status, done.events[-1]["status"], done.err) == (128 + how, "aborted", "")
 
 
+async def test_under_nohup_a_hangup_leaves_the_turn_alone(run):
+    async with started("nohup", COMMAND, *run(Step(["Half", stall := Stall()])), "--json") as process:
+        await stall.reached()
+        process.send_signal(signal.SIGHUP)
+        stall.release()
+        done = await ended(process)
+    assert (done.status, done.events[-1]["status"]) == (0, "completed")
+
+
+async def test_a_directory_may_begin_at_home(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a b").mkdir()
+    done = await execute(COMMAND, *run(Step("", tools.shell("pwd")), "Done"), "--directory=~/a b")
+    assert done.status == 0 and f"{tmp_path}/a b" in done.out
+
+
 async def test_a_question_is_put_to_the_terminal_after_the_text_that_leads_to_it(run, terminal):
     form = tools.form(tools.question("Colour?", "Red", "Blue"), tools.question("Size?", "Big"))
     async with terminal.running(*run(Step("I must ask.", form), echo)) as process:

@@ -40,3 +40,10 @@ async def test_the_table_marks_what_is_unknown_and_obeys_no_escape_code(sqlite_u
         ["p/m", "2", "20", "8", "4", "$0.7500"],
         ["total", "3", "30", "12", "6", "$0.7500+"],
     ]
+
+
+async def test_a_time_beyond_the_calendar_is_an_unknown_day(sqlite_url):
+    async with stores.open(sqlite_url) as store:
+        await store.append("s", [call("a", 0.5, time=10**15)])
+    (row,) = (await execute(COMMAND, "usage", "--store", sqlite_url, "--json")).events
+    assert (row["day"], row["cost_usd"]) == (None, 0.5)
