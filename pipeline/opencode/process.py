@@ -135,7 +135,7 @@ class Process:
                 job = {"args": [self.binary, *arguments], "cwd": str(self.directory), "env": env}
                 assert process.stdin
                 with suppress(BrokenPipeError):
-                    process.stdin.write(json.dumps(job).encode() + b"\n")
+                    process.stdin.write(json.dumps(job, default=os.fspath).encode() + b"\n")
                     process.stdin.flush()
                 return await self._await_line(process, output, until)
             except BaseException:

@@ -110,6 +110,12 @@ def test_a_missing_directory_is_named(tmp_path):
         Process(tmp_path / "nowhere")
 
 
+async def test_a_variable_may_be_a_path(stand_in, tmp_path):
+    binary = stand_in(f'printf %s "$HOME" > seen; {LISTENING}; sleep 600')
+    async with Process(tmp_path, binary=binary, env={"HOME": tmp_path}):
+        assert (tmp_path / "seen").read_text() == str(tmp_path)
+
+
 async def test_config_is_laid_over_the_inherited_inline_configuration(stand_in, tmp_path):
     binary = stand_in(f'printf %s "$OPENCODE_CONFIG_CONTENT" > seen; {LISTENING}; sleep 600')
     env = {"OPENCODE_CONFIG_CONTENT": '{"a": {"b": 1, "c": 1}, /* mine */ "plugin": ["x"],}'}
