@@ -137,15 +137,15 @@ class OpenTelemetry:
         return agent
 
     def _chat(self, event: ev.StepStarted | ev.UsageEvent, agent: _Agent | None) -> _Open:
-        provider, _, model = (event.model or "").partition("/")
-        attributes = {"gen_ai.provider.name": provider or None, "gen_ai.request.model": model or None}
-        return self._start("chat", model, event, agent.turn if agent else None, attributes)
+        model = _model(event.model)
+        return self._start("chat", model["gen_ai.request.model"], event, agent.turn if agent else None, model)
 
     def _step(self, event: ev.StepStarted) -> None:
         agent = self._agent(event)
         agent.end_step(_when(event))
         agent.step = self._chat(event, agent)
         agent.step.set({"gen_ai.response.id": event.message_id})
+        agent.turn.set(_model(event.model))
         if event.agent:
             agent.turn.span.update_name(f"invoke_agent {event.agent}")
             agent.turn.set({"gen_ai.agent.name": event.agent})
@@ -240,6 +240,11 @@ def _known(attributes: Attributes) -> Attributes:
 
 def _json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _model(model: str | None) -> Attributes:
+    provider, _, name = (model or "").partition("/")
+    return {"gen_ai.provider.name": provider or None, "gen_ai.request.model": name or None}
 
 
 def _tokens(usage: Usage) -> Attributes:

@@ -71,6 +71,8 @@ async def test_a_real_turn_is_nested_as_it_ran_and_holds_no_text(opencode, trace
         sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in spans)
         == opencode.model.spent().input_tokens
     )
+    callers = doing(spans, "invoke_agent") + doing(spans, "chat")
+    assert {span.attributes["gen_ai.provider.name"] for span in callers} == {"scripted"}
     failed = [span.name for span in spans if span.status.status_code is StatusCode.ERROR]
     assert failed == ["execute_tool read"]
     assert not any("secret" in span.to_json() for span in spans)
