@@ -1,5 +1,6 @@
 """The page in headless Chromium. Any error in its console, or request to another origin, fails a test."""
 
+import json
 import shutil
 
 import pytest
@@ -95,6 +96,56 @@ async def test_a_turn_with_an_approval_a_form_and_a_reload_ends_with_the_exact_t
     assert "token" not in page.url
 
 
+@pytest.mark.parametrize("major", [2])  # 1.x has only choices and text
+async def test_numbers_and_booleans_are_checked_and_reach_opencode_typed(real, opencode, visit):
+    stream = await real.ada.send(opencode.model.script(Step(["Hm", Stall()])))
+    session = (await stream.until("text_delta"))["session_id"]
+    fields = [
+        {
+            "key": "count",
+            "title": "How many?",
+            "type": "integer",
+            "minimum": 0,
+            "maximum": 9,
+            "required": True,
+        },
+        {"key": "ratio", "title": "What ratio?", "type": "number", "default": 0.5},
+        {"key": "spare", "title": "Any spare?", "type": "number"},
+        {"key": "sure", "title": "Sure?", "type": "boolean", "default": True},
+    ]
+    http, forms = opencode.server.client.http, f"/api/session/{session}/form"
+    form = (await http.request("POST", forms, {"title": "Order", "fields": fields}))["data"]["id"]
+    page = await visit(real, f"token=ada&thread={stream.thread}")
+    await expect(page.get_by_label("Yes")).to_be_checked()
+    await page.get_by_label("No", exact=True).check()
+    for count in ("", "10", "1.5", "0"):
+        await page.get_by_label("How many?").fill(count)
+        await button(page, "Answer").click()
+    await expect(page.locator(".decision")).to_contain_text(
+        "How many? 0 · What ratio? 0.5 · Any spare? · Sure? No"
+    )
+    answer = (await http.request("GET", f"{forms}/{form}"))["data"]["state"]["answer"]
+    assert json.dumps(answer, sort_keys=True) == '{"count": 0, "ratio": 0.5, "sure": false}'
+
+
+async def test_markdown_is_set_in_its_own_type_and_keeps_every_character(service, fake, visit):
+    table, fence = "| a | `b` |\n|---|-----|\n", "   ```sh\n   # **not** a heading\n   ```\n"
+    reply = f"## The `plan`\n\n1. **Run** 2 ** 3, [it](javascript:1)\n{fence}\n{table}\n"
+    reply += "# " * 20_000 + "\n```\nopen"
+    page = await visit(service)
+    await say(page, fake.script(reply))
+    await ended(page)
+    assert await replies(page) == [reply]
+    kinds = (".heading", ".strong", "code", "pre", "a")
+    assert [await page.locator(f".text {kind}").all_text_contents() for kind in kinds] == [
+        ["## The `plan`"],
+        ["**Run**"],
+        ["`plan`"],
+        [fence, table, "```\nopen"],
+        [],
+    ]
+
+
 async def test_subagents_are_a_tree_and_reasoning_and_calls_are_folded(service, fake, visit):
     inner = fake.script(Step("", tools.shell("echo deep\u202e")), "Inner done.")
     outer = fake.script(Step("", tools.subagent(inner)), "Outer done.")
@@ -148,6 +199,9 @@ async def test_on_a_dark_phone_nothing_overflows_and_threads_are_in_a_drawer(ser
     await page.get_by_role("link", name="An earlier thread").tap()
     await expect(page.locator(".prompt")).to_have_text("An earlier thread")
     await expect(page.get_by_role("navigation")).to_be_hidden()
+    await button(page, "Threads").tap()
+    await page.set_viewport_size({"width": 900, "height": 400})
+    await expect(page.locator("main")).to_have_js_property("inert", False)
 
 
 async def test_a_long_thread_shows_its_end_first_and_can_be_renamed_and_deleted(service, visit):
@@ -203,3 +257,15 @@ async def test_a_watched_stream_is_shown_live_and_read_only(service, store, visi
     await log.write(events[asked:])
     await ended(page, events[-1].status)
     assert "".join(await replies(page)) == "".join(e.text for e in events if isinstance(e, oc.TextDelta))
+
+
+async def test_a_watched_stream_keeps_its_latest_turns_and_counts_a_call_once(service, store, visit):
+    scopes = [oc.Scope(f"ses_{number}", f"ses_{number}") for number in range(510)]
+    call = oc.UsageEvent(scopes[-1], 1, "call", "step", None, oc.Usage(input_tokens=7, output_tokens=0))
+    turns = [oc.TurnStarted(scope, 1) for scope in (oc.Scope(), *scopes)]
+    await store.append("team", [*turns, call, call, oc.Title(scopes[-1], 1, "The last")])
+    page = await visit(service, "token=ada&stream=team")
+    await expect(page.locator(".session").last).to_have_text("The last")
+    await expect(page.locator(".session")).to_have_count(500)
+    await expect(page.locator(".note")).to_have_count(1)
+    await expect(page.locator("#cost")).to_have_text("7 tokens")

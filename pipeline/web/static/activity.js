@@ -1,7 +1,7 @@
 // What one agent did, in order: text, reasoning and tool calls. A subagent's is nested in its parent's.
 
 import { fill, h, icon } from "./dom.js";
-import { fields, gist, spend, withCode } from "./format.js";
+import { fields, gist, spend, styled } from "./format.js";
 
 export class Activity {
   element = h("div.activity");
@@ -25,7 +25,7 @@ export class Activity {
 
   /** Marks up the text that has finished. */
   settle() {
-    for (const body of this.#parts.values()) fill(body, withCode(body.textContent));
+    for (const body of this.#parts.values()) fill(body, styled(body.textContent));
     this.#parts.clear();
   }
 

@@ -1,7 +1,7 @@
 // Approval cards and question forms. `decide(verb, fields)` settles one; without it, a card is read-only.
 
 import { action, fill, h, icon } from "./dom.js";
-import { asText, fields, unmasked } from "./format.js";
+import { fields, unmasked } from "./format.js";
 
 const WISHES = { shell: "Run this command?", write: "Change these files?", web: "Use the web?" };
 
@@ -82,8 +82,8 @@ export class Form extends Card {
   }
 
   outcome({ decision, answers }) {
-    const said = ({ id, text }) =>
-      id in answers ? `${text} ${[answers[id]].flat().map(asText).join(", ")}` : text;
+    const word = (answer) => YES_NO.find(({ value }) => value === answer)?.label ?? answer;
+    const said = ({ id, text }) => (id in answers ? `${text} ${[answers[id]].flat().map(word).join(", ")}` : text);
     return decided(decision, this.request.questions.map(said).join(" · "));
   }
 }

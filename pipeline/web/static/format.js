@@ -38,15 +38,29 @@ export function gist(input) {
   return unmasked(value?.slice(0, 300) ?? "");
 }
 
-/** Sets code in its own type. Every character stays, so what is copied is what the model wrote. */
-export function withCode(text) {
-  return text.split(/(^```.*\n[^]*?(?:^```$\n?|(?![^]))|`[^`\n]+`)/m).map((piece, index) => {
-    if (index % 2 === 0) return piece;
-    const fenced = piece.startsWith("```");
-    const start = fenced ? piece.indexOf("\n") + 1 : 1;
-    const end = Math.max(start, piece.search(fenced ? /(?:```\n?)?$/ : /`$/)); // a fence may be left open
-    const mark = (marks) => h("span.mark", {}, marks);
-    const parts = [mark(piece.slice(0, start)), piece.slice(start, end), mark(piece.slice(end))];
-    return h(fenced ? "pre" : "code", {}, parts);
-  });
+// Each pattern has three groups: the opening marks, the text and the closing marks.
+const MARKDOWN = {
+  pre: /(^ *```.*\n)([^]*?)(^ *```$\n?|(?![^]))/, // a fence may be left open
+  "pre.table": /()((?:^\|.*\n?){2,})()/,
+  "span.heading": /(^#{1,6} +)([^#\n].*)()/,
+  "span.strong": /(\*\*)([^*\s][^*\n]*)(\*\*)/,
+  code: /(`)([^`\n]+)(`)/,
+};
+const ANY = new RegExp(Object.values(MARKDOWN).map(({ source }) => source).join("|"), "gm");
+
+/** Sets Markdown in its own type. Every character stays, so what is copied is what the model wrote. */
+export function styled(text) {
+  const mark = (marks) => marks && h("span.mark", {}, marks);
+  const pieces = [];
+  let end = 0;
+  for (const match of text.matchAll(ANY)) {
+    const [whole, ...groups] = match;
+    const first = groups.findIndex((group) => group !== undefined);
+    const [open, body, close] = groups.slice(first);
+    const style = Object.keys(MARKDOWN)[first / 3];
+    const content = style.startsWith("span") ? styled(body) : body;
+    pieces.push(text.slice(end, match.index), h(style, {}, mark(open), content, mark(close)));
+    end = match.index + whole.length;
+  }
+  return [...pieces, text.slice(end)];
 }

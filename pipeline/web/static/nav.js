@@ -3,7 +3,12 @@
 import { get } from "./api.js";
 import { $, h, refill } from "./dom.js";
 
-export function openDrawer(open) {
+const STREAMS_POLL = 15_000; // listing them reads the head of every run in the store
+
+let streams = [];
+let listed = -Infinity;
+
+function openDrawer(open) {
   document.body.classList.toggle("drawer", open);
   document.querySelector("main").inert = open;
   $("menu").ariaExpanded = open;
@@ -12,6 +17,7 @@ export function openDrawer(open) {
 
 $("menu").onclick = () => openDrawer(true);
 $("scrim").onclick = () => openDrawer(false);
+matchMedia("(width < 48rem)").onchange = () => openDrawer(false); // or a turned phone would stay inert
 $("nav").onclick = (event) => event.target.closest("a") && openDrawer(false);
 $("nav").onkeydown = (event) => {
   if (event.key !== "Escape") return;
@@ -20,7 +26,8 @@ $("nav").onkeydown = (event) => {
 };
 
 export async function syncNav() {
-  const [threads, streams] = await Promise.all([get("threads"), get("streams")]);
+  const threads = await get("threads");
+  if (performance.now() - listed > STREAMS_POLL) [streams, listed] = [await get("streams"), performance.now()];
   show(
     "threads",
     threads.map(({ id, title, active_run_id }) => [{ thread: id }, title || "Untitled", !!active_run_id]),

@@ -6,11 +6,11 @@ import { showTitle, showTotals } from "./frame.js";
 import { Turn } from "./turn.js";
 
 const RECENT = 20_000; // events; a stream can hold millions
+const SHOWN = 500; // turns; the page can stay open for weeks
 
 export class Watch {
   #turns = new Map(); // the latest of each root session
-  #titles = new Map();
-  #usages = [];
+  #usages = new Map(); // by call id, since two writers may log the same call
   #todos = null;
 
   constructor(name, signal) {
@@ -32,25 +32,33 @@ export class Watch {
   }
 
   #take(event) {
-    const session = `${event.origin} ${event.root_session_id}`;
+    const session = event.root_session_id;
     const atRoot = !event.subagent_task_id;
-    if (event.type === "title" && atRoot) this.#titles.set(session, event.title);
-    if (event.type === "usage") this.#usages.push(event.usage);
+    if (event.type === "usage") this.#usages.set(event.call_id, event.usage);
     if (event.type === "todo_list_updated" && atRoot) this.#todos = event.items;
-    if (["usage", "todo_list_updated"].includes(event.type)) showTotals(this.#usages, this.#todos);
-    if (!event.root_session_id) return $("transcript").append(h("p.note", {}, event.message));
+    if (["usage", "todo_list_updated"].includes(event.type)) showTotals([...this.#usages.values()], this.#todos);
+    if (!session) return event.message && this.#show(h("p.note", {}, event.message));
     const { turn, heading } = this.#turn(session, event);
     turn.take(event);
-    if (event.type !== "text_delta") heading.textContent = this.#titles.get(session) ?? event.root_session_id;
+    if (event.type === "title" && atRoot) heading.textContent = event.title;
   }
 
   /** A title or a background subagent can trail after a result, and does not begin a turn. */
-  #turn(session, { type, root_session_id }) {
+  #turn(session, { type }) {
     const latest = this.#turns.get(session);
     if (latest && !(latest.turn.ended && ["run_started", "turn_started"].includes(type))) return latest;
-    const next = { turn: new Turn(null), heading: h("h2.session", {}, root_session_id) };
-    $("transcript").append(h("section.run", {}, next.heading, next.turn.element));
-    this.#turns.set(session, next);
-    return next;
+    const turn = new Turn(null);
+    const heading = h("h2.session", {}, latest?.heading.textContent ?? session);
+    const section = h("section.run", {}, heading, turn.element);
+    this.#turns.set(session, { turn, heading, section });
+    this.#show(section);
+    return { turn, heading };
+  }
+
+  #show(element) {
+    $("transcript").append(element);
+    if ($("transcript").childElementCount <= SHOWN + 1) return;
+    $("transcript").children[1].remove(); // the first says what this view is
+    for (const [session, { section }] of this.#turns) if (!section.isConnected) this.#turns.delete(session);
   }
 }
