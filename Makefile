@@ -4,13 +4,15 @@ PLATFORM ?= $(shell node -p "process.platform + '-' + process.arch")
 OPENCODE_1 := 1.19.5
 OPENCODE_2 := 2.2.5
 AI := 7.1.21
+AI_REACT := 4.0.192
+REACT := 18.3.1
 AG_UI := 1.0.5
 
 BIN := .venv/bin
 VENV := .venv/installed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
 PEERS := .tools/peers/fetched
-CLIENTS := .tools/clients/fetched-$(AI)-$(AG_UI)
+CLIENTS := .tools/clients/fetched-$(AI)-$(AI_REACT)-$(REACT)-$(AG_UI)
 
 .PHONY: demo test bench setup redis ripgrep lint typecheck
 
@@ -43,7 +45,7 @@ ripgrep: PROGRAM = rg
 ripgrep: PACKAGE = ripgrep
 redis ripgrep:
 	@if command -v $(PROGRAM) >/dev/null; then :; \
-	elif [ -n "$(CONDA)" ]; then $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools/$@ --override-channels --channel conda-forge $(PACKAGE); \
+	elif [ -n "$(CONDA)" ]; then $(CONDA) create --yes --quiet --prefix "$(CURDIR)/.tools/$@" --override-channels --channel conda-forge $(PACKAGE); \
 	elif command -v brew >/dev/null; then brew install $@; \
 	elif command -v apt-get >/dev/null && [ -w /usr/bin ]; then apt-get update -qq && apt-get install -qq --no-install-recommends $(PACKAGE); \
 	else echo "The tests need $(PROGRAM): sudo apt-get install $(PACKAGE) (or: sudo dnf install $@)" >&2; exit 1; fi
@@ -51,7 +53,7 @@ redis ripgrep:
 # The front ends' own clients, which the tests of the AI SDK and AG-UI routes run.
 $(CLIENTS):
 	npm install --no-save --no-audit --no-fund --ignore-scripts --loglevel=error --prefix $(@D) \
-	  ai@$(AI) @ag-ui/client@$(AG_UI)
+	  ai@$(AI) @ai-sdk/react@$(AI_REACT) react@$(REACT) react-test-renderer@$(REACT) @ag-ui/client@$(AG_UI)
 	@touch $@
 
 bench: setup redis $(PEERS)
@@ -73,5 +75,5 @@ lint:
 # mypy cannot follow setup.cfg's mapping of folders, so it checks a copy laid out as installed.
 typecheck:
 	@copy=$$(mktemp -d) && cp -r pipeline $$copy/opencode_rx && cp -r stores sinks $$copy/opencode_rx && \
-	  (cd $$copy && $(CURDIR)/.venv/bin/mypy --strict --config-file $(CURDIR)/setup.cfg --cache-dir $(CURDIR)/.mypy_cache -p opencode_rx); \
+	  (cd $$copy && "$(CURDIR)/.venv/bin/mypy" --strict --config-file "$(CURDIR)/setup.cfg" --cache-dir "$(CURDIR)/.mypy_cache" -p opencode_rx); \
 	  status=$$?; rm -rf $$copy; exit $$status

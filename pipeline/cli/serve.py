@@ -10,15 +10,21 @@ import click
 from aiohttp import web
 from yarl import URL
 
-from opencode_rx import connect, launch, stores
+from opencode_rx import Result, connect, launch, stores
 from opencode_rx.cli.storing import STORE_URLS
-from opencode_rx.engine import ASK_FIRST, Actor, Engine, Host
+from opencode_rx.engine import ASK_FIRST, Actor, Engine, Host, Turn
 from opencode_rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
 from opencode_rx.web import application, bearer
 
 OWNER = Actor("owner")
-_TOKEN = "OPENCODE_RX_TOKEN"
+
+
+class _Reporting(Host):
+    async def on_settled(self, turn: Turn, result: Result) -> None:
+        """A client is not told all of a failure."""
+        if result.status == "failed" and result.error:
+            click.echo(one_line(f"{turn.run_id} failed: {result.error.message}"), err=True)
 
 
 @click.command()
@@ -37,7 +43,9 @@ _TOKEN = "OPENCODE_RX_TOKEN"
 @click.option(
     "--port", default=8787, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one."
 )
-@click.option("--token", envvar=_TOKEN, show_envvar=True, help="Without it, one is made and printed.")
+@click.option(
+    "--token", envvar="OPENCODE_RX_TOKEN", show_envvar=True, help="Without it, one is made and printed."
+)
 def serve(
     url: str | None,
     binary: str | None,
@@ -55,14 +63,13 @@ def serve(
         raise click.UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
 
     async def run() -> None:
-        # A command of the model's that could read the token could approve the next one.
-        own = launch(directory or ".", binary=binary, env={_TOKEN: None}, permissions=ASK_FIRST)
+        own = launch(directory or ".", binary=binary, permissions=ASK_FIRST)
         with before_sigterm():
             async with AsyncExitStack() as stack:
                 server = await stack.enter_async_context(connect(url, directory=directory) if url else own)
                 store_url = store or _own_store(server.directory or server.url)
                 kept = await stack.enter_async_context(stores.open(store_url))
-                engine = await stack.enter_async_context(Engine(kept, Host(server, model=model)))
+                engine = await stack.enter_async_context(Engine(kept, _Reporting(server, model=model)))
                 await listen(engine, host, port, token)
 
     asyncio.run(run())

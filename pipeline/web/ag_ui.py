@@ -10,7 +10,7 @@ from reactivex import Observable
 from opencode_rx import events as ev
 from opencode_rx.usage import Usage
 from opencode_rx.values import Question
-from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, known
+from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, failure, known
 
 _APPROVAL = {
     "type": "object",
@@ -110,8 +110,8 @@ class _AgUi(Encoder):
     def finish(self, result: ev.Result) -> Iterator[Chunk]:
         yield from self._leave(None)
         if result.status == "failed":
-            code, message = (result.error.kind, result.error.message) if result.error else (None, "Failed.")
-            yield known(type="RUN_ERROR", message=message, code=code, usage=self._tokens())
+            error = failure(result)
+            yield {"type": "RUN_ERROR", "message": error.message, "code": error.kind, "usage": self._tokens()}
         else:
             outcome = {"type": "success" if result.status == "completed" else "cancelled"}
             yield self._finished(outcome=outcome, result=details(result))

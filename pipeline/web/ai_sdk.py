@@ -9,7 +9,7 @@ from reactivex import Observable
 from opencode_rx import events as ev
 from opencode_rx.usage import Usage
 from opencode_rx.values import Block, TextBlock, ThinkingBlock
-from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, known
+from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, failure, known
 
 QUESTION_TOOL = "user_input_request"
 
@@ -112,7 +112,7 @@ class _AiSdk(Encoder):
             yield self._outcome(call, "The turn ended before this call did.", failed=True)
         yield _metadata(result.usage if result.usage.tokens else self._usage, status=result.status)
         if result.status == "failed":
-            yield {"type": "error", "errorText": result.error.message if result.error else "The turn failed."}
+            yield {"type": "error", "errorText": failure(result).message}
         elif result.status == "aborted":
             yield {"type": "abort"}
         else:

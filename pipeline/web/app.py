@@ -45,7 +45,7 @@ ROUTES: list[tuple[str, str, Route]] = [
 
 
 def application(
-    engine: Engine, actor: Identify, *, may_watch: Callable[[Actor, str], bool] = lambda actor, stream: False
+    engine: Engine, actor: Identify, *, may_watch: Callable[[Actor, str], bool] | None = None
 ) -> web.Application:
     """The routes and the page, to mount with `add_subapp("/agent", ...)`.
 
@@ -63,7 +63,7 @@ def application(
             return refusal("unauthorized", "The request's credentials are missing or wrong.")
         if not isinstance(who, Actor):
             raise OptionError(f"The actor function returns an Actor or None, not a {type(who).__name__}.")
-        return await route(Call(request, engine, who, partial(may_watch, who)))
+        return await route(Call(request, engine, who, may_watch))
 
     app = web.Application(middlewares=[refusals])
     for method, path, route in ROUTES:

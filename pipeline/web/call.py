@@ -25,7 +25,7 @@ class Call:
     request: web.Request
     engine: Engine
     actor: Actor
-    may_watch: Callable[[str], bool]
+    may_watch: Callable[[Actor, str], bool] | None
 
     def __getitem__(self, name: str) -> str:
         return self.request.match_info[name]

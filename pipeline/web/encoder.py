@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 from reactivex import Observable, abc, operators
 
-from opencode_rx.codec import to_dict
 from opencode_rx.events import (
     Ask,
     AssistantMessage,
@@ -25,6 +24,7 @@ from opencode_rx.events import (
     ToolUse,
 )
 from opencode_rx.values import Failure, Scope
+from opencode_rx.web import public
 
 Chunk = dict[str, Any]
 Pause = Callable[[Ask], bool]
@@ -153,8 +153,12 @@ def known(**fields: Any) -> Chunk:
 
 
 def details(event: Event) -> Chunk:
-    """An event that has no form of its own in a protocol, less what only the server's owner should see."""
-    return {name: value for name, value in to_dict(event).items() if name not in ("type", "origin", "config")}
+    """An event that has no form of its own in a protocol."""
+    return {name: value for name, value in public.event(event).items() if name not in ("type", "origin")}
+
+
+def failure(result: Result) -> Failure:
+    return public.failure(result.error or Failure("failed", "The turn failed."))
 
 
 def frame(chunk: Chunk) -> bytes:

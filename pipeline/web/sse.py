@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
+import msgspec
 from aiohttp import web
 
-from opencode_rx.codec import to_json
 from opencode_rx.engine import Run
 from opencode_rx.stored import Entry
+from opencode_rx.web import public
 from opencode_rx.web.refusals import log
 
 HEARTBEAT = 15.0
@@ -41,9 +42,12 @@ def _frames(page: list[Entry]) -> bytes:
     global _latest
     latest = _latest
     if latest[0] is not page:
-        data = b"".join([b"id: %d\ndata: %b\n\n" % (seq, to_json(event)) for seq, event in page])
-        latest = _latest = page, data
+        latest = _latest = page, b"".join(map(_frame, page))
     return latest[1]
+
+
+def _frame(entry: Entry) -> bytes:
+    return b"id: %d\ndata: %b\n\n" % (entry.seq, msgspec.json.encode(public.event(entry.event)))
 
 
 async def stream(

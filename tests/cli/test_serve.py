@@ -8,7 +8,7 @@ import aiohttp
 import psutil
 import pytest
 
-from opencode_rx.testing import Step, tools
+from opencode_rx.testing import FakeServer, Step, tools
 from tests.programs import CHECKOUT, COMMAND, ended, execute, running_in, started
 from tests.web.service import User
 
@@ -62,6 +62,17 @@ async def test_it_serves_a_running_server_and_the_streams_of_its_store(shared, p
         assert [stream["name"] for stream in await owner.ok("GET", "/streams")] == ["team"]
         async with owner.request("GET", "/../") as page:
             assert (page.url.path, page.content_type) == ("/agent/", "text/html")
+
+
+async def test_the_store_can_come_from_the_environment_and_a_failure_is_printed_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENCODE_RX_STORE", f"sqlite:///{tmp_path}/named.db")
+    async with FakeServer(2) as fake, served("serve", "--url", fake.url) as (process, owner, _):
+        await fake.kill()
+        stream = await owner.send("Hello")
+        assert fake.url not in str(await stream.result())
+        line = (await process.stderr.readline()).decode()
+        assert line.startswith(f"{stream.run} failed: ") and fake.url in line
+    assert (tmp_path / "named.db").exists()
 
 
 @pytest.mark.parametrize("major", [2])

@@ -106,3 +106,12 @@ async def test_a_late_answer_gets_the_rest_of_its_own_run(service, fake):
         404,
         "not_found",
     )
+
+
+async def test_a_late_answer_to_a_question_gets_the_rest_of_its_run_too(service, fake):
+    stream = await service.ada.send(fake.script(Step("", tools.question("Colour?", "Red")), "After."))
+    ask = await stream.until("user_input_request")
+    await service.ada.decide("answer", stream, ask, answers={"q0": "Red"})
+    body = resumption(stream, ask["request_id"], status="resolved", payload={"q0": "Blue"})
+    late = await (await service.ada.open("POST", "/ag-ui", body)).response.text()
+    assert ("Red" in late, "Blue" in late, "After." in late) == (True, False, True)

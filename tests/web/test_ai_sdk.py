@@ -47,6 +47,30 @@ async def test_an_approval_goes_round_and_the_chat_goes_on(real, opencode):
     assert outcome["messages"][-1]["metadata"]["usage"] == runs[-1]["usage"]
 
 
+async def test_the_react_hook_shows_a_turn_through_an_approval_a_subagent_and_a_question(service, fake):
+    steps = (
+        Step("One. ", tools.shell("echo 1"), reasoning="Think."),
+        Step("Two. ", tools.subagent(fake.script(Step("", tools.shell("echo 2")), "Child done."))),
+        Step("", tools.question("Colour?", "Red"), tools.todos({"Ask": "completed"})),
+        "Three.",
+    )
+    prompt = fake.script(*steps)
+    outcome = await chat("ai_sdk", service.ada, prompt, react=True, answers={"q0": "Red"})
+    assert (said(outcome), outcome["error"], len(outcome["asked"])) == ([prompt, "One. Two. Three."], None, 3)
+    assert {call["state"] for call in parts(outcome, "dynamic-tool")} == {"output-available"}
+
+
+@pytest.mark.parametrize(("approve", "state"), [(True, "output-available"), (False, "output-denied")])
+async def test_the_react_hook_decides_an_approval_of_a_real_turn(real, opencode, approve, state):
+    prompt = opencode.model.script(Step("", tools.shell("touch made.txt")), "Very well.")
+    outcome = await chat("ai_sdk", real.ada, prompt, react=True, approve=approve, reason="Because")
+    assert ([call["state"] for call in parts(outcome, "dynamic-tool")], said(outcome)[-1]) == (
+        [state],
+        "Very well.",
+    )
+    assert (opencode.directory / "made.txt").exists() == approve
+
+
 async def test_a_refusal_reaches_the_model_and_the_command_never_runs(real, opencode):
     prompt = opencode.model.script(Step("", tools.shell("touch made.txt")), "Very well.")
     outcome = await chat("ai_sdk", real.ada, prompt, approve=False, reason="Not on Fridays")
@@ -141,6 +165,27 @@ async def test_regenerate_sends_a_message_that_never_arrived_and_refuses_an_earl
     ]
     earlier = submission("One", "0", trigger="regenerate-message")
     assert await service.ada.refusal("POST", "/ai-sdk", earlier) == (400, "invalid")
+
+
+async def test_a_retry_of_words_that_were_sent_before_replaces_no_answer(service):
+    first = await service.ada.open("POST", "/ai-sdk", submission("Go on"))
+    await first.response.read()
+    retry = submission("Go on", "m2", trigger="regenerate-message")
+    retry["messages"].insert(0, {"id": first.run, "role": "assistant", "parts": []})
+    second = await service.ada.open("POST", "/ai-sdk", retry)
+    runs = (await service.ada.ok("GET", "/threads/chat"))["runs"]
+    assert [run["id"] for run in runs] == [first.run, second.run]
+
+
+async def test_regenerate_after_stop_takes_the_place_of_the_turn_that_still_runs(service, fake):
+    fake.answer(Step(["Hm", Stall()]))
+    left = await service.ada.open("POST", "/ai-sdk", submission("Hello"))
+    await left.response.content.readuntil(b"text-delta")
+    left.response.close()
+    fake.answer(Step("Better."))
+    again = await service.ada.open("POST", "/ai-sdk", submission("Hello", trigger="regenerate-message"))
+    await again.response.read()
+    assert [run["reply"] for run in (await service.ada.ok("GET", "/threads/chat"))["runs"]] == ["Better."]
 
 
 @pytest.mark.parametrize(

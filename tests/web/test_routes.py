@@ -160,3 +160,15 @@ async def test_a_runs_log_is_no_stream_to_watch(service, store):
     [name] = await store.streams()
     assert await service.ada.ok("GET", "/streams") == []
     assert await service.ada.refusal("GET", "/streams/follow", params={"name": name}) == (404, "not_found")
+
+
+async def test_a_name_that_no_stream_can_have_is_not_found(service):
+    assert await service.ada.refusal("GET", "/streams/follow?name=" + "x" * 5000) == (404, "not_found")
+
+
+async def test_by_default_no_stream_is_visible_and_the_store_is_not_asked(service, store, monkeypatch):
+    await store.append("team", [NOTE])
+    monkeypatch.setattr(store, "streams", None)
+    async with serving(service.engine) as closed:
+        assert await closed.ada.ok("GET", "/streams") == []
+        assert await closed.ada.refusal("GET", "/streams/follow?name=team") == (404, "not_found")

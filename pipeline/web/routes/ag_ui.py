@@ -92,11 +92,16 @@ async def _resume(call: Call, thread: str, entry: _Resume) -> Run:
 async def _decide(call: Call, run: Run, ask: Ask | None, entry: _Resume) -> None:
     engine, which = call.engine, (call.actor, run.id, entry.interrupt_id)
     answered = entry.status == "resolved"
-    if isinstance(ask, UserInputRequest):
+    if ask is None:  # settled or unknown: the engine says which, if the verb fits the ask
+        try:
+            await engine.reject(*which)
+        except Invalid:
+            await engine.skip(*which)
+    elif isinstance(ask, UserInputRequest):
         await (engine.answer(*which, entry.payload) if answered else engine.skip(*which))
-        return
-    verdict = parse(msgspec.json.encode(entry.payload), _Verdict) if ask and answered else _Verdict(False)
-    if verdict.approved:
-        await engine.approve(*which, remember=verdict.remember)
     else:
-        await engine.reject(*which, reason=verdict.reason)
+        verdict = parse(msgspec.json.encode(entry.payload), _Verdict) if answered else _Verdict(False)
+        if verdict.approved:
+            await engine.approve(*which, remember=verdict.remember)
+        else:
+            await engine.reject(*which, reason=verdict.reason)

@@ -53,8 +53,8 @@ async def chat(call: Call) -> web.StreamResponse:
         run = await call.engine.run(call.actor, last.id or "")
         return await _stream(call, run, await _decide(call, run, last))
     text = "\n".join(part.text for part in last.parts if part.type == "text")
-    if body.trigger == "regenerate-message" and await _is_last(call, body.id, text):
-        return await _stream(call, await call.engine.regenerate(call.actor, body.id))
+    if body.trigger == "regenerate-message" and await _is_last(call, body, text):
+        return await _stream(call, await _regenerate(call, body.id))
     files = [
         protocol.attachment(part.filename, _base64(part.url)) for part in last.parts if part.type == "file"
     ]
@@ -69,17 +69,28 @@ async def reconnect(call: Call) -> web.StreamResponse:
     return web.Response(status=204)
 
 
-async def _is_last(call: Call, thread: str, text: str) -> bool:
+async def _is_last(call: Call, body: _Chat, text: str) -> bool:
     """False for a message that never arrived, since `regenerate()` is also how `useChat` retries."""
     try:
-        sent = [
-            run.message for run in await call.engine.history(call.actor, thread) if run.message is not None
-        ]
+        runs = await call.engine.history(call.actor, body.id)
     except NotFound:
         return False
+    # The same words may have been sent before, so only what follows the answer before them counts.
+    before = [parse(message, _Message).id for message in body.messages[-2:-1]]
+    start = next((at + 1 for at, run in enumerate(runs) if run.id in before), 0)
+    sent = [run.message for run in runs[start:] if run.message is not None]
     if text in sent and text != sent[-1]:
         raise Invalid("Only the last answer of a chat can be regenerated.")
     return text in sent
+
+
+async def _regenerate(call: Call, thread: str) -> Run:
+    """`stop()` and a broken connection both leave the turn running."""
+    engine, actor = call.engine, call.actor
+    if active := (await engine.thread(actor, thread)).active_run_id:
+        await engine.cancel(actor, active)
+        await engine.result(actor, active)
+    return await engine.regenerate(actor, thread)
 
 
 async def _decide(call: Call, run: Run, message: _Message) -> str:

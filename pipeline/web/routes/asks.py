@@ -5,7 +5,7 @@ from typing import Any
 from aiohttp import web
 from attrs import asdict
 
-from opencode_rx.codec import to_dict
+from opencode_rx.web import public
 from opencode_rx.web.call import Body, Call, json
 
 
@@ -28,7 +28,7 @@ class _Answer(_Ask):
 
 async def index(call: Call) -> web.Response:
     asks = await call.engine.asks(call.actor)
-    return json([{**asdict(ask, recurse=False), "request": to_dict(ask.request)} for ask in asks])
+    return json([{**asdict(ask, recurse=False), "request": public.event(ask.request)} for ask in asks])
 
 
 async def approve(call: Call) -> web.Response:

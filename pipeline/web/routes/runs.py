@@ -4,7 +4,7 @@ from aiohttp import web
 
 from opencode_rx.engine import Attachment, Run
 from opencode_rx.engine.values import Mode
-from opencode_rx.web import sse
+from opencode_rx.web import public, sse
 from opencode_rx.web.call import Body, Call, json
 
 
@@ -41,7 +41,7 @@ async def resume(call: Call) -> web.StreamResponse:
 
 
 async def show(call: Call) -> web.Response:
-    return json(await call.engine.run(call.actor, call["run"]))
+    return json(public.run(await call.engine.run(call.actor, call["run"])))
 
 
 async def cancel(call: Call) -> web.Response:

@@ -3,6 +3,7 @@
 from aiohttp import web
 from attrs import asdict
 
+from opencode_rx.web import public
 from opencode_rx.web.call import Body, Call, json
 
 
@@ -16,7 +17,8 @@ async def index(call: Call) -> web.Response:
 
 async def show(call: Call) -> web.Response:
     thread = await call.engine.thread(call.actor, call["thread"])
-    return json({**asdict(thread), "runs": await call.engine.history(call.actor, thread.id)})
+    runs = await call.engine.history(call.actor, thread.id)
+    return json({**asdict(thread), "runs": [public.run(run) for run in runs]})
 
 
 async def rename(call: Call) -> web.Response:

@@ -1,4 +1,4 @@
-// `useChat` is this class with React's state.
+// The class that every framework's `useChat` wraps, or with `react` the hook itself.
 
 import { drive, load } from "./drive.mjs";
 
@@ -18,18 +18,38 @@ const newState = () => ({
   },
 });
 
-await drive(async ({ url, headers, fetch, thread, prompts, approve = true, reason, answers = {} }) => {
+/** What the hook returned when the component was last rendered. It resumes on mounting, as in the docs. */
+async function mount(options) {
+  const [{ useChat }, React, renderer] = await Promise.all(
+    ["@ai-sdk/react", "react", "react-test-renderer"].map(load),
+  );
+  const { transport } = options;
+  const resumed = new Promise((resolve) => {
+    const reconnect = transport.reconnectToStream.bind(transport);
+    transport.reconnectToStream = (request) => reconnect(request).finally(() => setImmediate(resolve));
+  });
+  const chat = {};
+  function Component() {
+    Object.assign(chat, useChat({ ...options, resume: true }));
+    return null;
+  }
+  renderer.create(React.createElement(Component));
+  await resumed;
+  return chat;
+}
+
+await drive(async ({ url, headers, fetch, thread, prompts, react, approve = true, reason, answers = {} }) => {
   const asked = [];
   let responded = () => {};
-  const chat = new Chat({
+  const options = {
     id: thread,
-    state: newState(),
     transport: new ai.DefaultChatTransport({ api: url, headers, fetch }),
     onFinish: () => setImmediate(responded),
     sendAutomaticallyWhen: (options) =>
       ai.lastAssistantMessageIsCompleteWithApprovalResponses(options) ||
       ai.lastAssistantMessageIsCompleteWithToolCalls(options),
-  });
+  };
+  const chat = react ? await mount(options) : new Chat({ ...options, state: newState() });
 
   // If the SDK does not send the decision by itself, node exits on this promise with status 13.
   async function decide(part) {
@@ -49,7 +69,7 @@ await drive(async ({ url, headers, fetch, thread, prompts, approve = true, reaso
     if (prompt === "/regenerate") await chat.regenerate();
     else if (prompt === "/resume") await chat.resumeStream();
     else await chat.sendMessage(typeof prompt === "string" ? { text: prompt } : prompt);
-    for (let part; !chat.error && (part = chat.lastMessage?.parts.find(waits));) await decide(part);
+    for (let part; !chat.error && (part = chat.messages.at(-1)?.parts.find(waits));) await decide(part);
   }
   const filled = chat.messages.filter(({ parts }) => parts.length);
   if (filled.length) await ai.validateUIMessages({ messages: filled });
