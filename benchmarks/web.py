@@ -29,7 +29,10 @@ HEARTBEAT = b":\n\n"
 # Each reply waits for an approval, so that every client is connected when it begins.
 REPLIES = {
     "short": [Step(["word "] * 20)],
-    "paced": [Step([f"word{n} " for n in range(500)], delay=0.01)],
+    "paced": [
+        *[Step([f"word{n} " for n in range(4)], tools.read("a.txt"), delay=0.002)] * 400,
+        Step("Done."),
+    ],
     "long": [Step([f"word{n} " for n in range(50_000)])],
     "heavy": [*[Step([f"{n:9999} " for n in range(20)], tools.read("a.txt"))] * 125, Step("Done.")],
 }
@@ -123,7 +126,8 @@ async def service(folder):
 async def fan_out(client):
     alone, _, _ = await client.live("paced", 1)
     seconds, events, _ = await client.live("paced", CLIENTS)
-    measured = f"all got all {events} events in {seconds:.2f} s (one client: {alone:.2f} s)"
+    assert events > 2000  # deltas merge under load, and the tool calls do not
+    measured = f"all got all {events:,} events in {seconds:.2f} s (one client: {alone:.2f} s)"
     return f"HTTP: {CLIENTS:,} clients on one live run, SQLite", measured, "all get every event"
 
 
