@@ -11,6 +11,7 @@ from aiohttp import web
 from yarl import URL
 
 from opencode_rx import Result, connect, launch, stores
+from opencode_rx.cli import absolute
 from opencode_rx.cli.storing import STORE_URLS
 from opencode_rx.engine import ASK_FIRST, Actor, Engine, Host, Turn
 from opencode_rx.shutdown import before_sigterm
@@ -30,7 +31,7 @@ class _Reporting(Host):
 @click.command()
 @click.option("--url", metavar="URL", help="A running OpenCode server. Without it, one is launched.")
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
-@click.option("--directory", metavar="DIR", type=os.path.abspath, help="The project to work in.")
+@click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
 @click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
 @click.option(
     "--store",
