@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, cycle
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import Factory, field, frozen
 
@@ -30,6 +30,11 @@ class Recording:
     @property
     def stream(self) -> bytes:
         return b"".join(map(sse, self.frames))
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """Hypothesis would print every frame of a failing example."""
+        printer.pretty(self.story)
+        printer.text(f".record({self.major})")
 
 
 @frozen

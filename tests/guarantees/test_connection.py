@@ -321,6 +321,38 @@ async def test_a_repair_that_the_server_fails_is_tried_again(major):
 
 
 @in_virtual_time
+async def test_a_repair_that_keeps_failing_says_so_and_the_turn_is_whole_once_it_works(major):
+    async def broken(request):
+        return web.Response(status=500) if "message" in request.path else None
+
+    async with faked(major) as (fake, server):
+        run, events, stall = await stalled(fake, server)
+        with fake.gap():
+            fake.intercept = broken
+            stall.release()
+            await asyncio.sleep(1)
+        await until(lambda: "repair_failed" in warnings(events))
+        fake.intercept = None
+        assert (text(await whole(run)), (await run).status) == ("One two three", "completed")
+
+
+@in_virtual_time
+async def test_a_consumer_that_stalls_or_raises_holds_up_no_other(major):
+    async with faked(major) as (fake, server):
+        fake.answer("word " * 500)
+        stalling = oc.iterate(server.frames, limit=10)
+        first = asyncio.create_task(anext(stalling))
+        errors = []
+        server.frames.subscribe(lambda _: 1 / 0, errors.append)
+        assert (await server.run("Go")).output == "word " * 500
+        await first
+        with pytest.raises(oc.SlowConsumerError):
+            async for _ in stalling:
+                pass
+        assert [type(error) for error in errors] == [ZeroDivisionError]
+
+
+@in_virtual_time
 async def test_a_gap_longer_than_any_page_is_read_to_its_start(major):
     recording = record(major, *(Step(f"{n} ", tools.write("a", "b")) for n in range(450)))
     async with faked(major) as (fake, server):

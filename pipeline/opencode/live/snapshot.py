@@ -34,7 +34,8 @@ class Member:
 
     def story(self) -> list[Frame]:
         """A total comes after all the steps that it counts, and before its turn's end."""
-        stories, total = [], self.info.total
+        stories: list[list[Frame]] = []
+        total = self.info.total
         for turn in reversed(self.turns or [PastTurn(self.info.id)]):
             frames, at = turn.frames[:], len(turn.frames) - turn.ended
             if total:
