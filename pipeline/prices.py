@@ -43,6 +43,8 @@ class Rate:
 
 
 def _by_region(table: Mapping[str, Rate | Mapping[str, Rate]]) -> dict[str, Mapping[str, Rate]]:
+    if not isinstance(table, Mapping):
+        raise OptionError("A table of prices maps each model's name to its Rate.")
     regional = {model: rate if isinstance(rate, Mapping) else {"*": rate} for model, rate in table.items()}
     for model, rates in regional.items():
         if not all(isinstance(rate, Rate) for rate in rates.values()):

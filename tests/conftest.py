@@ -33,6 +33,10 @@ def major(request):
 @pytest.fixture
 def binary(major):
     """That version's real binary, for a test that needs a server of its own."""
+    return binary_of(major)
+
+
+def binary_of(major):
     found = next(MODULES.glob(BINARIES[major]), None)
     return found or pytest.fail(f"OpenCode {major}.x is missing: `make test` fetches it.")
 

@@ -1,6 +1,7 @@
 """Puts a run's asks to its handlers. None is approved by default, and none is left hanging."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any
@@ -8,53 +9,115 @@ from typing import Any
 from attrs import frozen
 
 from opencode_rx.errors import ServerError
-from opencode_rx.events import ApprovalRequested, Ask, UserInputRequest, WarningEvent
+from opencode_rx.events import (
+    ApprovalRequested,
+    Ask,
+    Event,
+    Settled,
+    ToolResult,
+    ToolUse,
+    UserInputRequest,
+    WarningEvent,
+)
 from opencode_rx.opencode.client import Client, Reject, Reply
+from opencode_rx.opencode.options import checked
+from opencode_rx.opencode.plan import Gate
 from opencode_rx.values import Answer
 
 Answers = dict[str, Answer]
 OnApproval = Callable[[ApprovalRequested], Awaitable[bool | Reject] | bool | Reject]
 OnQuestion = Callable[[UserInputRequest], Awaitable[Answers | Reject] | Answers | Reject]
 
+_SCREEN_WITHIN = 30  # seconds
 _NOBODY = Reject("Nobody is there to answer this. Go on without it.")
 _NO = Reject("This was not allowed. Go on without it.")
 
 
 @frozen
 class Handlers:
-    on_approval: OnApproval | None
-    on_question: OnQuestion | None
+    on_approval: OnApproval | None = checked("a function", callable)  # noqa: RUF009
+    on_question: OnQuestion | None = checked("a function", callable)  # noqa: RUF009
 
 
 class Answering:
-    def __init__(self, client: Client, handlers: Handlers, warn: Callable[[WarningEvent], None]) -> None:
+    """It passes asks and their settlements on to `tell`, but for those that the gate settles by itself."""
+
+    def __init__(self, client: Client, handlers: Handlers, tell: Callable[[Event], None]) -> None:
         self._client = client
         self._handlers = handlers
-        self._warn = warn
+        self._tell = tell
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._screened: dict[str, asyncio.Task[None]] = {}
+        self._calls = defaultdict[tuple[str | None, str | None], asyncio.Future[ToolUse]](asyncio.Future)
 
     def offer(self, ask: Ask) -> None:
-        if ask.request_id not in self._tasks:
-            self._tasks[ask.request_id] = asyncio.create_task(self._settle(ask))
+        if ask.request_id in self._tasks or ask.request_id in self._screened:
+            return
+        if (gate := self._client.parts.gate) and gate.screens(ask):
+            self._screened[ask.request_id] = asyncio.create_task(self._screen(gate, ask))
+        else:
+            self._hand_over(ask)
 
-    def withdraw(self, request_id: str) -> None:
-        if task := self._tasks.pop(request_id, None):
+    def withdraw(self, settled: Settled) -> None:
+        if settled.request_id not in self._screened:
+            self._tell(settled)
+        if task := self._tasks.pop(settled.request_id, None) or self._screened.pop(settled.request_id, None):
             task.cancel()
 
+    def follow(self, event: ToolUse | ToolResult) -> None:
+        """The gate needs a call's input, which can come after its ask."""
+        key = event.session_id, event.tool_use_id
+        if isinstance(event, ToolResult):
+            self._calls.pop(key, None)
+        elif not (call := self._calls[key]).done():
+            call.set_result(event)
+
     def close(self) -> None:
-        for request_id in list(self._tasks):
-            self.withdraw(request_id)
+        for task in (*self._tasks.values(), *self._screened.values()):
+            task.cancel()
+
+    def _hand_over(self, ask: Ask) -> None:
+        self._tasks[ask.request_id] = asyncio.create_task(self._settle(ask))
+        self._tell(ask)
+
+    async def _screen(self, gate: Gate, ask: Ask) -> None:
+        try:
+            async with asyncio.timeout(_SCREEN_WITHIN):
+                call = await self._calls[ask.session_id, ask.tool_use_id]
+                verdict = await gate.screen(self._client.http, self._client.version, call)
+        except Exception as error:
+            verdict = f"This call could not be checked against the run's rules: {error!r}"
+        if verdict is None:
+            del self._screened[ask.request_id]
+            self._hand_over(ask)
+        elif isinstance(verdict, str):
+            self._warn(ask, "delegation_denied", verdict)
+            await self._send_last(ask, Reject(verdict))
+        else:
+            await self._send_last(ask, verdict)
 
     async def _settle(self, ask: Ask) -> None:
         try:
-            await self._send(ask, await self._decide(ask))
-        except Exception as error:
-            message = f"Refused {ask.request_id}, because its handler failed: {error!r}"
-            self._warn(WarningEvent(ask.scope, ask.time, "handler_failed", message))
-            try:
-                await self._send(ask, _NOBODY)
-            except ServerError as refusal:
-                self._warn(WarningEvent(ask.scope, ask.time, "reply_failed", str(refusal)))
+            reply = await self._decide(ask)
+            while isinstance(reply, Reject) and (due := [t for t in self._screened.values() if not t.done()]):
+                await asyncio.wait(due)  # one refusal takes the session's other open asks with it
+            await self._send(ask, reply)
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            self._warn(
+                ask, "handler_failed", f"Refused {ask.request_id}, because its handler failed: {error!r}"
+            )
+            await self._send_last(ask, _NOBODY)
+
+    async def _send_last(self, ask: Ask, reply: Reply) -> None:
+        try:
+            await self._send(ask, reply)
+        except ServerError as error:
+            self._warn(ask, "reply_failed", str(error))
+
+    def _warn(self, ask: Ask, kind: str, message: str) -> None:
+        self._tell(WarningEvent(ask.scope, ask.time, kind, message))
 
     async def _decide(self, ask: Ask) -> Reply:
         approval = isinstance(ask, ApprovalRequested)

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from opencode_rx.errors import Error, ServerError
 from opencode_rx.events import Event
 from opencode_rx.opencode.catalog import LOAD_WITHIN
 from opencode_rx.opencode.floor import Floor
 from opencode_rx.opencode.live.feed import Feed
-from opencode_rx.opencode.options import Options
+from opencode_rx.opencode.options import Options, checked, text
 from opencode_rx.opencode.plan import Plan, RefusedError
 from opencode_rx.opencode.state.turn import NO_ANSWER
 from opencode_rx.operators.standard import standard
@@ -30,11 +30,11 @@ Guard = Callable[[], Awaitable[object]]
 @frozen
 class Request:
     prompt: str | None  # None only follows
-    session: str | None
-    prompt_id: str | None
-    options: Options
-    skip: int = 0
-    guard: Guard | None = None
+    session: str | None = text()
+    prompt_id: str | None = checked("one from new_prompt_id()", lambda id: str(id).startswith("msg_"))
+    options: Options = field(factory=Options)
+    skip: int = checked("a whole number, 0 or more", lambda skip: type(skip) is int and skip >= 0, 0)
+    guard: Guard | None = checked("an async function", callable)  # noqa: RUF009
 
 
 class Driver:

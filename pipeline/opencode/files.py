@@ -4,7 +4,7 @@ import base64
 import codecs
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,6 +13,7 @@ from attrs import field, frozen
 from opencode_rx.errors import OptionError
 
 MAX_BYTES = 20 << 20
+MAX_TOTAL = 45 << 20  # 60 MiB in base64
 _URL = re.compile(r"(https?://|file://|data:)", re.IGNORECASE)
 _SIGNATURES = {
     rb"\x89PNG\r\n": "image/png",
@@ -45,6 +46,8 @@ class File:
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.source, bytes | str | os.PathLike):
             raise OptionError(f"A file is a path, a URL or bytes, not {type(self.source).__name__}.")
+        if not isinstance(self.name, str | None):
+            raise OptionError(f"A file's name is text, not {type(self.name).__name__}.")
 
     @property
     def label(self) -> str:
@@ -98,7 +101,17 @@ class File:
 Files = Iterable[File | bytes | str | os.PathLike[str]]
 
 
+def load(files: Iterable[File]) -> list[Attachment]:
+    """A server echoes a prompt in one frame, and a frame past the stream's limit is lost."""
+    loaded, size = [], 0
+    for file in files:
+        loaded.append(attachment := file.load())
+        if (size := size + len(attachment.url) * 3 // 4) > MAX_TOTAL:
+            raise OptionError(f"The files are larger than {MAX_TOTAL >> 20} MiB in all.")
+    return loaded
+
+
 def files(given: Files) -> tuple[File, ...]:
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise OptionError("files must be a list of paths, URLs or bytes.")
     return tuple(each if isinstance(each, File) else File(each) for each in given)

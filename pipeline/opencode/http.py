@@ -1,7 +1,6 @@
 """JSON requests to one OpenCode server, about one directory."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -30,12 +29,6 @@ class Http:
 
     async def request(self, method: str, path: str, body: Any = None, **query: str | int | None) -> Any:
         """The answer's JSON, or None for an empty one."""
-        return (await self.exchange(method, path, body, query))[0]
-
-    async def exchange(
-        self, method: str, path: str, body: Any, query: Mapping[str, str | int | None]
-    ) -> tuple[Any, Mapping[str, str]]:
-        """Like `request`, with the answer's headers."""
         params = {key: value for key, value in {**self.place, **query}.items() if value is not None}
         data = None if body is None else aiohttp.JsonPayload(body, dumps=json.dumps)
         try:
@@ -48,7 +41,7 @@ class Http:
         if content and response.content_type != "application/json":  # an unknown route gets the web app
             raise ServerError(f"OpenCode at {self.url} has no route {method} {path}.", 404)
         try:
-            return loads(content) if content else None, response.headers
+            return loads(content) if content else None
         except (msgspec.DecodeError, ValueError) as error:
             raise ServerError(f"OpenCode answered {method} {path} with bad JSON: {error}.", 502) from error
 

@@ -52,6 +52,11 @@ def checked(wanted: str, test: Callable[[Any], object], default: Any = None, **m
     return field(default=default, validator=validate, **more)
 
 
+def spoken(value: object, what: str) -> None:
+    if not isinstance(value, str) or not value.strip():
+        raise OptionError(f"{what} must be some text.")
+
+
 def text(**more: Any) -> Any:
     return checked("some text", lambda value: isinstance(value, str) and value.strip(), **more)
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from attrs import frozen
 
 from opencode_rx.errors import Error
+from opencode_rx.events import Ask, ToolUse
 from opencode_rx.opencode.catalog import Catalog
 from opencode_rx.opencode.files import Attachment
 from opencode_rx.opencode.http import Http
@@ -67,7 +68,10 @@ class Rules(Protocol):
     @property
     def ACTIONS(self) -> Actions: ...
 
-    def binds_subagents(self, release: str) -> bool: ...
+    def binds_subagents(self, version: str) -> bool: ...
+
+    def gated(self, grants: Grants) -> list[Grant]:
+        """The rules to go after `grants`, so that the `Gate` is asked."""
 
     async def translate(self, http: Http, rules: Sequence[Rule]) -> list[Grant]: ...
 
@@ -78,6 +82,15 @@ class Rules(Protocol):
         """The rules that leave no action but `kept`, and those as `grants` have them."""
 
     async def replace(self, http: Http, session: str, held: Grants, grants: Grants) -> None: ...
+
+
+class Gate(Protocol):
+    """Asks that are ours to look at first, because the server's rules cannot judge the call."""
+
+    def screens(self, ask: Ask) -> bool: ...
+
+    async def screen(self, http: Http, version: str, call: ToolUse) -> bool | str | None:
+        """True approves, a text is the reason to refuse, and None leaves it to the run's handler."""
 
 
 class Config(Protocol):
@@ -94,3 +107,4 @@ class Parts:
     prompts: Prompts
     rules: Rules
     config: Config
+    gate: Gate | None = None

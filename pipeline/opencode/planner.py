@@ -7,7 +7,7 @@ from attrs import evolve
 
 from opencode_rx.errors import OptionError
 from opencode_rx.events import UsageEvent
-from opencode_rx.opencode import models, policy, rulebook
+from opencode_rx.opencode import files, models, policy, rulebook
 from opencode_rx.opencode.client import Client
 from opencode_rx.opencode.files import Attachment
 from opencode_rx.opencode.models import Model
@@ -35,7 +35,7 @@ class Planner:
         """Changes nothing on the server, and asks it only what `options` make necessary."""
         options = self._with_defaults(options)
         held = await self._held(session) if session else Held(new=True)
-        attachments = [await asyncio.to_thread(file.load) for file in options.files]
+        attachments = await asyncio.to_thread(files.load, options.files) if options.files else []
         demanding = bool(attachments or options.max_cost_usd or self._settings.sampling)
         agents = await self.catalog.agents() if options.agent or options.ruled or demanding else []
         agent = options.agent or held.agent

@@ -31,6 +31,8 @@ async def compose(client: Client, options: Options, base: Grants, agents: Sequen
     if not rules.binds_subagents(client.version) and any(grant.effect == "deny" for grant in grants):
         grants += policy.denials(rules.ACTIONS["delegation"])
         notices.append(("delegation_denied", _UNBOUND.format(client.version)))
+    if any(grant.effect != "allow" for grant in grants):
+        grants += rules.gated([*base, *grants])
     if tools is not None and not {"delegation", "*"}.intersection(tools):
         notices = [notice for notice in notices if notice[0] != "delegation_denied"]
     [shell] = rules.ACTIONS["shell"]

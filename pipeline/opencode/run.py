@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 from reactivex import Observable
 
-from opencode_rx.errors import Error, OptionError, ServerError
+from opencode_rx.errors import Error, ServerError
 from opencode_rx.events import (
     Ask,
     AssistantMessage,
@@ -18,6 +17,7 @@ from opencode_rx.events import (
     Result,
     RunStarted,
     Settled,
+    ToolResult,
     ToolUse,
     TurnStarted,
     WarningEvent,
@@ -28,8 +28,9 @@ from opencode_rx.opencode.driver import STOP_WITHIN, Driver, Request
 from opencode_rx.opencode.floor import Floor
 from opencode_rx.opencode.limits import Watch
 from opencode_rx.opencode.notes import Halt
+from opencode_rx.opencode.options import spoken
 from opencode_rx.opencode.plan import RefusedError
-from opencode_rx.opencode.secrecy import described, redacted
+from opencode_rx.opencode.secrecy import Censor, described
 from opencode_rx.opencode.state.turn import NO_ANSWER
 from opencode_rx.opencode.transcript import Transcript
 from opencode_rx.values import Failure, Scope, Status
@@ -37,6 +38,7 @@ from opencode_rx.values import Failure, Scope, Status
 if TYPE_CHECKING:
     from opencode_rx.opencode.server import Server
 
+_UNCONFIRMED = "The server did not confirm the stop, so the turn may still be at work there."
 _UNWATCHED = "A background subagent is still at work, and this run's limits end with its result."
 
 
@@ -48,6 +50,7 @@ class Run:
     ) -> None:
         self._handlers = handlers
         self._transcript = Transcript()
+        self._censor = Censor(server.secrets, request.options.mcp)
         self._floor = Floor(self._begin)
         self._driver = Driver(server, request, self._floor)
         self._answering: Answering | None = None
@@ -92,8 +95,7 @@ class Run:
 
     async def steer(self, text: str) -> None:
         """Adds a message to the turn. The model gets it after the step that it is on."""
-        if not isinstance(text, str) or not text.strip():
-            raise OptionError("A message must be some text.")
+        spoken(text, "A message")
         await self._driver.begun.wait()
         if self._transcript.closed or self._stopping:
             raise Error("The turn has ended, so it cannot be steered. Start another run on its session.")
@@ -124,7 +126,7 @@ class Run:
 
     async def _stop_work(self) -> None:
         driver = self._driver
-        with suppress(TimeoutError):
+        try:
             async with asyncio.timeout(STOP_WITHIN):
                 if driver.request.skip:
                     await driver.holding.wait()
@@ -134,13 +136,18 @@ class Run:
                     heard = any(isinstance(event, Delta | ToolUse) for event in self._transcript.events)
                     await driver.abort(cold=not heard)
                     await asyncio.wait([self._task], timeout=2)
+        except TimeoutError:
+            if self._floor.taken:
+                self._add(WarningEvent(self._scope(), None, "stop_unconfirmed", _UNCONFIRMED))
         self._end("aborted", self._limit)
 
     def _on_event(self, event: Event) -> None:
         if not self._floor.taken:
             self._floor.see(event)
-        elif isinstance(event, Delta) and not self._watch:
+        elif isinstance(event, Delta):
             self._transcript.add(event)
+            if self._watch:
+                self._watch.see(event)
             return
         else:
             self._on_ours(event)
@@ -151,7 +158,7 @@ class Run:
         server, plan, scope = self._driver.server, self._driver.plan, self._scope()
         options = plan.options if plan else self._driver.request.options
         config = {"directory": server.directory, **described(options)}
-        self._answering = Answering(server.client, self._handlers, self._add)
+        self._answering = Answering(server.client, self._handlers, self._tell)
         self._add(RunStarted(scope, None, server.version, plan.model if plan else options.model, config))
         for kind, message in plan.notices if plan else ():
             self._add(WarningEvent(scope, None, kind, message))
@@ -162,20 +169,23 @@ class Run:
         assert self._answering
         if self._transcript.closed:
             return
-        if self._watch:
-            self._watch.see(event)
-        if isinstance(event, Delta):
-            self._transcript.add(event)
-        elif isinstance(event, Result):
+        if isinstance(event, Result):
             self._conclude(event)
+        elif isinstance(event, Ask):
+            self._answering.offer(event)
+        elif isinstance(event, Settled):
+            self._answering.withdraw(event)
         elif not (self._stopping and isinstance(event, ErrorEvent) and event.kind == NO_ANSWER.kind):
-            self._add(event)
-            if isinstance(event, Ask):
-                self._answering.offer(event)
-            elif isinstance(event, Settled):
-                self._answering.withdraw(event.request_id)
+            self._tell(event)
+            if isinstance(event, ToolUse | ToolResult):
+                self._answering.follow(event)
             elif isinstance(event, TurnStarted):
                 self._driver.begun.set()
+
+    def _tell(self, event: Event) -> None:
+        if self._watch:
+            self._watch.see(event)
+        self._add(event)
 
     def _conclude(self, result: Result) -> None:
         if self._stopping:
@@ -189,7 +199,7 @@ class Run:
         self._finish()
 
     def _add(self, event: Event) -> None:
-        self._transcript.add(redacted(event, self._driver.server.secrets, self._driver.request.options.mcp))
+        self._transcript.add(self._censor(event))
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, RefusedError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from base64 import b64decode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property
@@ -23,7 +24,7 @@ from opencode_rx.opencode.http import Http
 from opencode_rx.opencode.live.cursors import ElsewhereError
 from opencode_rx.opencode.live.feed import Feed
 from opencode_rx.opencode.live.link import Link
-from opencode_rx.opencode.options import Options, RunOptions
+from opencode_rx.opencode.options import Options, RunOptions, spoken
 from opencode_rx.opencode.planner import Planner
 from opencode_rx.opencode.run import Run
 from opencode_rx.opencode.settings import Settings
@@ -62,6 +63,8 @@ async def connect(
             http, directory=os.fspath(directory) if directory else None, directory_key=kind.directory_key
         )
         shared = _Shared(streams)
+        for basic in (value.removeprefix("Basic ") for value in headers.values()):
+            shared.secrets += [basic, b64decode(basic).decode().partition(":")[2]]
         server = Server(kind(http, version), shared)
         try:
             await server.link.open()
@@ -91,7 +94,7 @@ class _Shared:
     streams: aiohttp.ClientSession
     servers: dict[str | None, "Server"] = field(factory=dict)
     settings: Settings = field(factory=Settings)
-    secrets: list[str] = field(factory=lambda: secrecy.in_environment(os.environ), repr=False)
+    secrets: list[str] = field(factory=lambda: secrecy.among(os.environ), repr=False)
     runs: set[Run] = field(factory=set)
     locks: WeakValueDictionary[str, asyncio.Lock] = field(factory=WeakValueDictionary)
 
@@ -130,7 +133,7 @@ class Server:
         """For `launch`, to say what it started this server with."""
         self._shared.settings = settings
         self.secrets += [settings.api_key or "", *secrecy.in_url(settings.base_url or "")]
-        self.secrets += secrecy.in_environment(env)
+        self.secrets += secrecy.among(env)
 
     async def models(self) -> list[str]:
         """Those that the server can call, as `provider/model`."""
@@ -167,8 +170,7 @@ class Server:
         With a `prompt_id` that the session already holds, nothing is sent: the run gives that turn again.
         `guard` is awaited just before the prompt is sent. If it raises, the run fails and sends nothing.
         """
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise OptionError("The prompt must be some text.")
+        spoken(prompt, "The prompt")
         request = Request(prompt, session, prompt_id, Options.of(**options), guard=guard)
         return self._start(request, Handlers(on_approval, on_question))
 
@@ -186,6 +188,8 @@ class Server:
 
         A later turn comes with all the events of the background subagents that wake it, from their start.
         """
+        if not (session and after):
+            raise OptionError("attach needs a session, and the id of one of its prompts.")
         request = Request(None, session, after, Options.of(**options), skip)
         return self._start(request, Handlers(on_approval, on_question))
 
@@ -217,6 +221,7 @@ class Session:
 
     async def add_context(self, text: str) -> None:
         """Adds a message that gets no reply, for the next turn to read. It waits for our own run to end."""
+        spoken(text, "A message")
         client = self.server.client
         async with self.server.lock(self.id):
             await client.parts.prompts.add_context(client.http, self.id, text)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from attrs import field, frozen
 
@@ -39,8 +39,13 @@ class Skill:
         described = isinstance(self.description, str) and self.description.strip()
         if not described or len(self.description) > 1024:
             raise OptionError(f"The description of the skill {self.name} must be 1 to 1,024 characters.")
-        if not all(isinstance(content, str | bytes) for content in (self.content, *self.files.values())):
-            raise OptionError(f"The content and files of the skill {self.name} must be text or bytes.")
+        if not isinstance(self.content, str):
+            raise OptionError(f"The content of the skill {self.name} must be text.")
+        if not isinstance(self.files, Mapping) or not all(
+            isinstance(name, str | PurePath) and isinstance(content, str | bytes)
+            for name, content in self.files.items()
+        ):
+            raise OptionError(f"The files of the skill {self.name} must map paths to text or bytes.")
         for path in map(PurePosixPath, self.files):
             if path.is_absolute() or ".." in path.parts or path.name.upper() in ("", "SKILL.MD"):
                 raise OptionError(f"The skill {self.name} cannot have a file at {str(path)!r}.")
@@ -52,7 +57,11 @@ def install(skills: Iterable[Skill], folder: Path) -> None:
             raise OptionError(f"Two skills are named {skill.name}.")
         # A JSON string is a YAML string too, so no description can break out of the front matter.
         head = f'---\nname: "{skill.name}"\ndescription: {json.dumps(skill.description)}\n---\n'
-        for name, content in {"SKILL.md": head + skill.content, **skill.files}.items():
+        for name, content in {"SKILL.md": head + skill.content.removeprefix("\ufeff"), **skill.files}.items():
             path = folder / skill.name / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:
+                    file.write(content.encode() if isinstance(content, str) else content)
+            except (OSError, ValueError) as error:
+                raise OptionError(f"Cannot write {name!r} of the skill {skill.name}: {error}.") from error

@@ -19,11 +19,21 @@ def options(*arguments):
     return flags.options(**given)
 
 
-async def test_read_only_writes_nothing(user, tmp_path):
-    model, env = user
-    prompt = model.script(Step("", tools.shell("touch a"), tools.write(tmp_path / "b", "x")))
-    done = await execute(COMMAND, "run", prompt, "--read-only", env=env, cwd=tmp_path)
-    assert done.status == 0 and not list(tmp_path.iterdir())
+async def test_read_only_writes_nothing_under_a_projects_own_provider_and_rules(
+    shared, password, major, tmp_path
+):
+    process, model = shared
+    table, rules = ("provider", {"permission": "allow"}) if major == 1 else ("providers", {})
+    own = {table: {"acme": model.config(major)[table]["scripted"]}, **rules}
+    (tmp_path / "opencode.json").write_text(json.dumps(own))
+    mischief = tools.shell("touch a"), tools.write(tmp_path / "b", "x")
+    prompt = model.script(Step("", *mischief, tools.subagent(model.script(Step("", *mischief)))))
+    where = "--url", process.url, "--directory", "."
+    done = await execute(
+        COMMAND, "run", prompt, *where, "--model", "acme/small", "--read-only", "--json", cwd=tmp_path
+    )
+    assert done.status == 0 and [path.name for path in tmp_path.iterdir()] == ["opencode.json"]
+    assert [event["model"] for event in done.events if event["type"] == "step_started"] == ["acme/small"] * 4
 
 
 async def test_the_flags_reach_the_model_and_a_limit_fails_the_command(user, tmp_path):

@@ -93,21 +93,20 @@ async def test_a_question_is_put_to_the_terminal_after_the_text_that_leads_to_it
         assert await process.wait() == 0
 
 
-async def test_only_a_yes_typed_after_the_prompt_approves(user, major, terminal, tmp_path):
-    model, env = user
+async def test_only_a_yes_typed_after_the_prompt_approves(run, major, terminal, tmp_path):
     rule = {"action": "shell", "resource": "*", "effect": "ask"}
     asks = {"permission": {"bash": "ask"}} if major == 1 else {"permissions": [rule]}
-    env["OPENCODE_CONFIG_CONTENT"] = json.dumps(model.config(major) | asks)
+    (tmp_path / "opencode.json").write_text(json.dumps(asks))
     typed = {"first": "", "second": "y", "third": "Not so"}
-    prompt = model.script(*(Step("", tools.shell(f"echo > {name}")) for name in typed), echo)
+    command = run(*(Step("", tools.shell(f"echo > {name}")) for name in typed), echo)
     terminal.type("y")
-    async with terminal.running("run", prompt, "--json", stdout=PIPE, env=env, cwd=tmp_path) as process:
+    async with terminal.running(*command, "--directory", tmp_path, "--json", stdout=PIPE) as process:
         for name, line in typed.items():
             await terminal.expect(f"echo > {name}")
             await terminal.expect("instead > ")
             terminal.type(line)
         result = (await ended(process)).events[-1]
-    assert [path.name for path in tmp_path.iterdir()] == ["second"]
+    assert {path.name for path in tmp_path.iterdir()} == {"opencode.json", "second"}
     assert result["status"] == "completed" and "Not so" in result["output"]
 
 

@@ -30,6 +30,21 @@ async def test_stopping_while_a_directory_loads_leaves_it_usable(opencode, tmp_p
 
 
 @pytest.mark.parametrize("major", [2])
+async def test_a_stop_that_the_server_does_not_confirm_is_warned_of(opencode, monkeypatch):
+    async def lost(session):
+        raise oc.ServerError("No answer.")
+
+    run = opencode.server.run(opencode.model.script(Step([stall := Stall()])))
+    await stall.reached()
+    with monkeypatch.context() as patch:
+        patch.setattr("opencode_rx.opencode.run.STOP_WITHIN", 0.1)
+        patch.setattr(opencode.server.client, "abort", lost)
+        await run.abort()
+    await opencode.server.client.abort(run.session_id)
+    assert [event.kind async for event in run if event.type == "warning"] == ["stop_unconfirmed"]
+
+
+@pytest.mark.parametrize("major", [2])
 @pytest.mark.parametrize("waiting", [False, True], ids=["its own turn", "the wake-up"])
 async def test_abort_stops_a_background_subagent_and_the_turn_that_it_would_wake(opencode, waiting):
     server, model, child, root = opencode.server, opencode.model, Stall(), Stall()

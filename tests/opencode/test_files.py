@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
 
 from opencode_rx import File, OptionError
-from opencode_rx.opencode.files import MAX_BYTES
+from opencode_rx.opencode.files import MAX_BYTES, load
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -46,3 +46,8 @@ async def test_a_failed_download_is_refused_without_its_query(path):
         with pytest.raises(OptionError, match=r"Cannot read the file .*\.txt") as caught:
             await to_thread(File(f"http://127.0.0.1:{site.port}{path}").load)
     assert "SECRET" not in str(caught.value)
+
+
+def test_files_that_no_frame_would_hold_together_are_refused():
+    with pytest.raises(OptionError, match="45 MiB in all"):
+        load([File(b"a" * (16 << 20))] * 3)

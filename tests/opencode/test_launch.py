@@ -5,7 +5,7 @@ from opencode_rx.testing import ScriptedModel, Step, offline, tools
 from tests.programs import running_in, until
 
 
-async def test_a_launched_server_runs_a_turn_and_its_shell_sees_none_of_our_secrets(
+async def test_a_launched_servers_shell_sees_none_of_our_secrets_and_ends_with_the_block_in_mid_turn(
     binary, major, tmp_path, monkeypatch
 ):
     env = {**offline(tmp_path), "MINE": "passed-on"}
@@ -16,16 +16,11 @@ async def test_a_launched_server_runs_a_turn_and_its_shell_sees_none_of_our_secr
         oc.launch(tmp_path, binary=binary, config=model.config, env=env) as server,
     ):
         result = await server.run(model.script(Step("", tools.shell("env")), lambda request: request.last))
-    assert server.version.startswith(f"{major}.")
-    assert "MINE=passed-on" in result.output and f"PWD={tmp_path}" in result.output
-    assert "our-secret" not in result.output
-
-
-async def test_leaving_in_mid_turn_ends_the_server_and_the_models_command(binary, tmp_path):
-    how = {"binary": binary, "env": offline(tmp_path)}
-    async with ScriptedModel() as model, oc.launch(tmp_path, config=model.config, **how) as server:
         server.run(model.script(Step("", tools.shell("touch began; sleep 600"))))
         await until((tmp_path / "began").exists)
+    assert server.version.startswith(f"{major}.")
+    assert "MINE=passed-on" in result.output and f"PWD={tmp_path}" in result.output
+    assert "OPENCODE_RX_" not in result.output
     assert running_in(tmp_path) == []
 
 

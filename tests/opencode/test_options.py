@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 from attrs import fields_dict
 
-from opencode_rx import File, LocalMcp, OptionError, RemoteMcp, Rule, Skill
+from opencode_rx import File, LocalMcp, OptionError, Prices, RemoteMcp, Rule, Skill
 from opencode_rx.opencode.options import Options, RunOptions
 from opencode_rx.opencode.settings import LaunchOptions, Settings
+from opencode_rx.opencode.skills import install
 
 
 @pytest.mark.parametrize(("typed", "checked"), [(RunOptions, Options), (LaunchOptions, Settings)])
@@ -47,6 +48,7 @@ def test_permissions_are_a_mapping_or_a_list_in_the_order_given():
         ({"permissions": {"shell": {"": "deny"}}}, "pattern"),
         ({"permissions": "deny"}, "list of Rule"),
         ({"files": "a.png"}, "list of paths"),
+        ({"files": {"a.txt": b"content"}}, "list of paths"),
         ({"files": [3]}, "not int"),
         ({"context": [None]}, "text"),
         ({"mcp": {"a": {"url": "http://127.0.0.1"}}}, "LocalMcp or a RemoteMcp"),
@@ -84,12 +86,25 @@ def test_a_bad_run_option_is_refused_with_the_cause(given, said):
         lambda: Skill("a", "d", "", {"../x": ""}),
         lambda: Skill("a", "d", "", {"/x": ""}),
         lambda: Skill("a", "d", "", {"SKILL.md": ""}),
+        lambda: Skill("a", "d", b"bytes"),
+        lambda: Skill("a", "d", "", ["a.txt"]),
+        lambda: Skill("a", "d", "", {1: ""}),
+        lambda: File(b"", name=1),
+        lambda: Prices([1, 2]),
     ],
 )
 def test_a_bad_value_is_refused_and_no_secret_is_quoted(make):
     with pytest.raises(OptionError) as caught:
         make()
     assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "files", [{"a": "", "a/b": ""}, {"a": "", "./a": ""}, {"SKILL.md/a": ""}, {"a\0": ""}, {"a": "\ud83c"}]
+)
+def test_a_skills_file_that_cannot_be_written_as_given_is_named(files, tmp_path):
+    with pytest.raises(OptionError, match=r"Cannot write .* of the skill tea"):
+        install([Skill("tea", "d", "", files)], tmp_path)
 
 
 def test_a_skill_may_have_the_longest_name_and_description():

@@ -1,6 +1,7 @@
 """Permissions, by what the real servers then let the model do."""
 
 import asyncio
+import json
 
 import pytest
 from aiohttp import web
@@ -89,17 +90,18 @@ async def test_a_subagent_of_an_earlier_turn_is_read_only_when_resumed(opencode)
     assert not made(opencode.directory)
 
 
-async def test_a_subagents_own_stricter_rule_holds_in_a_read_only_run(binary, major):
+async def test_a_subagents_own_stricter_rule_holds_in_a_read_only_run(opencode, major, tmp_path):
     rule = {"action": "read", "resource": "*.key", "effect": "deny"}
     config = {
-        1: {"agent": {"lead": {"permission": {"read": {"*.key": "deny"}}}}},
-        2: {"agents": {"lead": {"permissions": [rule]}}},
+        1: {"agent": {"general": {"permission": {"read": {"*.key": "deny"}}}}},
+        2: {"agents": {"general": {"permissions": [rule]}}},
     }
-    async with testing.scripted_server(binary, config=config[major]) as opencode:
-        (key := opencode.directory / "a.key").write_text("hidden")
-        child = opencode.model.script(Step("", tools.read(key)))
-        prompt = opencode.model.script(Step("", tools.subagent(child, agent="lead")))
-        events = await play(opencode.server, prompt, read_only=True)
+    (tmp_path / "opencode.json").write_text(json.dumps(config[major]))
+    (key := tmp_path / "a.key").write_text("hidden")
+    child = opencode.model.script(Step("", tools.read(key)))
+    prompt = opencode.model.script(Step("", tools.subagent(child)))
+    events = await play(opencode.server.within(tmp_path), prompt, read_only=True)
+    assert any(isinstance(event, oc.SubagentStarted) for event in events) == (major == 1)
     assert "hidden" not in outputs(events)
     assert warned(events) == ["delegation_denied"] * (major == 2)
 

@@ -8,8 +8,6 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Site
 
 import opencode_rx as oc
-from opencode_rx import testing
-from opencode_rx.opencode.launch import attach
 from opencode_rx.testing import Stall, Step, tools
 from tests.opencode import echo_mcp
 
@@ -103,8 +101,8 @@ async def test_rules_govern_mcp_tools(opencode, server, options, called):
     assert said.startswith("hello from") == called
 
 
-async def test_a_restarted_server_is_given_them_again(binary):
-    async with testing.scripted_process(binary) as (process, model), attach(process) as server:
-        for _ in range(2):
-            assert (await echoed(server.run(model.script(ECHO), mcp=local()))).startswith("hello from")
-            await process.start()
+async def test_a_restarted_server_is_given_them_again(opencode, server):
+    before = await echoed(server.run(opencode.model.script(ECHO), mcp=local()))
+    await opencode.process.start()
+    after = await echoed(server.run(opencode.model.script(ECHO), mcp=local()))
+    assert after.startswith("hello from") and after != before

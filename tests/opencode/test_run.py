@@ -107,7 +107,13 @@ async def test_a_childs_permission_reaches_the_handler_and_holds_up_nothing(open
 ASK_OUTSIDE = {1: None, 2: {"read": "ask"}}
 
 
-@pytest.mark.parametrize("handler", [None, lambda ask: 1 / 0, lambda ask: "yes", lambda ask: False])
+async def interrupted(ask):
+    raise asyncio.CancelledError  # as from awaiting something that another task cancelled
+
+
+@pytest.mark.parametrize(
+    "handler", [None, interrupted, lambda ask: 1 / 0, lambda ask: "yes", lambda ask: False]
+)
 async def test_an_ask_that_is_not_approved_is_refused_and_the_model_goes_on(opencode, outside, handler):
     prompt = opencode.model.script(Step("", tools.read(outside)), "Without it")
     events = await finish(
@@ -182,6 +188,17 @@ async def test_an_unknown_name_is_an_init_error(opencode, wrong):
     events = await finish(opencode.server.run("Hello", **wrong))
     assert (events[-1].status, events[-1].error.phase) == ("failed", "init")
     assert "nobody" in of(events, oc.ErrorEvent)[0].message
+
+
+@pytest.mark.parametrize("major", [2])
+@pytest.mark.parametrize(
+    "wrong", [{"session": ""}, {"session": 1}, {"prompt_id": "abc"}, {"guard": True}, {"on_approval": True}]
+)
+async def test_a_wrong_argument_raises_at_the_call(opencode, wrong):
+    with pytest.raises(oc.OptionError, match=f"{next(iter(wrong))} must be"):
+        opencode.server.run("Hello", **wrong)
+    with pytest.raises(oc.OptionError, match="skip must be"):
+        opencode.server.attach("ses_a", after="msg_a", skip=-1)
 
 
 async def test_runs_on_one_session_take_turns(opencode):

@@ -14,7 +14,7 @@ from opencode_rx.frames import Frame, Wire
 from opencode_rx.opencode.client import Client, Info, PastTurn, Pending, Reject, Reply, Shared, unless_missing
 from opencode_rx.opencode.http import Http, segment
 from opencode_rx.opencode.plan import Parts
-from opencode_rx.opencode.v1 import config, prompts, rules
+from opencode_rx.opencode.v1 import config, gate, prompts, rules
 from opencode_rx.opencode.v1.catalog import Catalog
 from opencode_rx.opencode.v1.history import Stored, turns
 from opencode_rx.opencode.v1.shapes import SessionInfo
@@ -31,7 +31,7 @@ class _Paths(Wire):
 
 
 class V1Client(Client):
-    parts = Parts(Catalog, prompts, rules, config)
+    parts = Parts(Catalog, prompts, rules, config, gate)
     directory_key = "directory"
     one_stream = names_mcp_caller = False
 

@@ -37,7 +37,10 @@ def _asks(agent: Agent, grants: Grants) -> dict[str, Any]:
     """A subagent asks only by its own rules. If these fall short, a run denies delegation to it."""
     needed = {g for action in rules.unasked(agent, grants) for g in rules.about(grants, action)}
     permission: dict[str, Any] = {}
-    for action, pattern, effect in filter(needed.__contains__, grants):
+    its = list(filter(needed.__contains__, grants))
+    if any(grant.effect == "ask" for grant in grants):
+        its += rules.gated([*agent.grants, *its, *rules.unnamed(agent.grants)])
+    for action, pattern, effect in its:
         if action not in _NO_PATTERNS:
             permission.setdefault(action, {})[pattern] = effect
         elif pattern == "*":

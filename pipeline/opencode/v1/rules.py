@@ -18,15 +18,35 @@ ACTIONS = {
     "delegation": ("task",),
     "todo": ("todowrite",),
 }
-_OUTSIDE = "external_directory"  # the one action whose every rule is inherited
-_NO_TOOLS = (_OUTSIDE, "doom_loop", "invalid")
+OUTSIDE = "external_directory"  # the one action whose every rule is inherited
+_NO_TOOLS = (OUTSIDE, "doom_loop", "invalid")
 _RESET = "opencode-rx-reset"  # matches no tool
+_GATE = "opencode-rx-gate"  # nor does this. On the session, any process that follows the turn can read it.
 _WRITERS = ("write", "apply_patch", "patch", "multiedit")  # tools whose action is `edit`
 
 
-def binds_subagents(release: str) -> bool:
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def binds_subagents(version: str) -> bool:
     """Before 1.17, a subagent's first prompt wipes the denials that it inherited."""
-    return tuple(map(int, re.findall(r"\d+", release)[:2])) >= (1, 17)
+    return release(version) >= (1, 17)
+
+
+def gated(grants: Grants) -> list[Grant]:
+    """The rules to go after `grants`, so that each delegation that they allow comes to `gate`."""
+    if not policy.may(grants, "task", "allow"):
+        return []
+    deciding = policy.deciding(grants, "task")
+    asks = [grant._replace(effect="ask") if grant.effect == "allow" else grant for grant in deciding]
+    return [*(grant._replace(action=_GATE) for grant in deciding), *asks]
+
+
+def before_gate(grants: Grants, agent: str) -> str:
+    """What a delegation to `agent` would have met without `gated`."""
+    noted = [g.effect for g in grants if g.action == _GATE and policy.matches(g.resource, agent)]
+    return noted[-1] if noted else "ask"
 
 
 def read(holder: dict[str, Any]) -> list[Grant]:
@@ -74,9 +94,8 @@ async def keep_asks(http: Http, grants: Grants, agents: Sequence[Agent]) -> Ruli
 
 def unasked(agent: Agent, grants: Grants) -> list[str]:
     """The actions that `grants` ask about, and that `agent` could take unasked as a subagent."""
-    unnamed = {"task", "todowrite"} - {grant.action for grant in agent.grants}
-    its = [*agent.grants, *inherited(grants), *policy.denials(unnamed)]
-    asked = dict.fromkeys(g.action for g in grants if g.effect == "ask" and g.action != _OUTSIDE)
+    its = [*agent.grants, *inherited(grants), *unnamed(agent.grants)]
+    asked = dict.fromkeys(g.action for g in grants if g.effect == "ask" and g.action != OUTSIDE)
     return [
         action
         for action in asked
@@ -84,12 +103,17 @@ def unasked(agent: Agent, grants: Grants) -> list[str]:
     ]
 
 
+def unnamed(its: Grants) -> list[Grant]:
+    """What a subagent's new session denies, unless the agent has a rule for it."""
+    return policy.denials({"task", "todowrite"} - {grant.action for grant in its})
+
+
 def inherited(grants: Grants) -> list[Grant]:
-    return [grant for grant in grants if grant.effect == "deny" or grant.action == _OUTSIDE]
+    return [grant for grant in grants if grant.effect == "deny" or grant.action == OUTSIDE]
 
 
 def about(grants: Grants, action: str) -> list[Grant]:
-    return [grant for grant in grants if grant.action != _OUTSIDE and policy.overlap(grant.action, action)]
+    return [grant for grant in grants if grant.action != OUTSIDE and policy.overlap(grant.action, action)]
 
 
 def _repeats(its: Grants, ours: Grants, action: str) -> bool:

@@ -20,8 +20,13 @@ ACTIONS = {
 _HARMLESS = ("question", "skill", "subagent", "todowrite")  # the built-in subagents lack some of these
 
 
-def binds_subagents(release: str) -> bool:
+def binds_subagents(version: str) -> bool:
     return True
+
+
+def gated(grants: Grants) -> list[Grant]:
+    """The server itself lets a session resume only its own children."""
+    return []
 
 
 def read(holder: dict[str, Any]) -> list[Grant]:
