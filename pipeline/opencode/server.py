@@ -125,9 +125,14 @@ class Server:
         """All sessions, with gaps repaired. A subscriber first gets the turns that are under way."""
         return defer(lambda _: Feed(self.link, self.client).frames())
 
+    @property
+    def settings(self) -> Settings:
+        """What `launch` was given, if it started this server."""
+        return self._shared.settings
+
     @cached_property
     def planner(self) -> Planner:
-        return Planner(self.client, self._shared.settings)
+        return Planner(self.client, self.settings)
 
     def adopt(self, settings: Settings, env: Mapping[str, str | None]) -> None:
         """For `launch`, to say what it started this server with."""
