@@ -124,6 +124,24 @@ async def test_an_ask_that_is_not_approved_is_refused_and_the_model_goes_on(open
     assert "swordfish" not in repr(events)
 
 
+async def test_refusing_one_approval_refuses_those_beside_it(opencode):
+    asked, both = [], asyncio.Event()
+
+    async def refuse_the_first(ask):
+        asked.append(ask)
+        if len(asked) == 2:
+            both.set()
+            await asyncio.Future()
+        return not await both.wait()
+
+    prompt = opencode.model.script(Step("", tools.shell("touch a"), tools.shell("touch b")), "On")
+    events = await finish(
+        opencode.server.run(prompt, permissions={"shell": "ask"}, on_approval=refuse_the_first)
+    )
+    assert [settled.decision for settled in of(events, oc.ApprovalSettled)] == ["rejected"] * 2
+    assert events[-1].status == {1: "declined", 2: "completed"}[opencode.major]
+
+
 async def test_a_question_gets_its_answers(opencode):
     form = tools.form(
         tools.question("Colour?", "Red", "Blue"), tools.question("Top?", "Ham", "Kale", multiple=True)

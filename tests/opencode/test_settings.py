@@ -97,6 +97,8 @@ async def providers(major, tmp_path_factory):
     async with ScriptedModel() as model, Site(app) as site:
         table, key = ("provider", "options") if major == 1 else ("providers", "settings")
         access = {key: {"baseURL": str(site.make_url("/v1")), "apiKey": "key"}}
+        config = {table: {"google": access, "amazon-bedrock": access}}
+        config |= {"permission": {"task": "allow"}} if major == 1 else {}
         env = {
             **offline(tmp_path_factory.mktemp("home")),
             "OPENROUTER_API_KEY": KEY,
@@ -109,7 +111,7 @@ async def providers(major, tmp_path_factory):
             tmp_path_factory.mktemp("project"),
             binary=binary_of(major),
             env=env,
-            config={table: {"google": access, "amazon-bedrock": access}},
+            config=config,
             provider="openrouter",
             base_url=model.url,
             temperature=0.3,
@@ -196,6 +198,7 @@ async def test_inline_skills_join_the_users_and_obey_a_runs_rules(endpoint):
 
 async def test_openrouter_takes_its_key_from_the_environment_and_short_names_from_the_list(providers):
     server, model = providers.server, providers.model
+    model.reset()
     for options in (
         {"model": "deepseek-r1"},
         {"model": "claude-sonnet-4.6", "provider": "openrouter"},
@@ -216,6 +219,12 @@ async def test_openrouter_takes_its_key_from_the_environment_and_short_names_fro
         "anthropic/claude-opus-4.6",
     ]
     assert {request.headers["authorization"] for request in model.requests} == {f"Bearer {KEY}"}
+
+
+async def test_a_subagent_that_the_default_depth_keeps_from_delegating_is_available(providers):
+    prompt = providers.model.script(Step("", tools.subagent("Hello")))
+    events = await play(providers.server, prompt, model="deepseek-r1", read_only=True)
+    assert only(oc.SubagentStarted, events) and not only(oc.WarningEvent, events)
 
 
 @pytest.mark.parametrize(
