@@ -96,3 +96,16 @@ def test_a_tool_input_nested_too_deeply_is_refused_by_name_and_the_turn_goes_on(
     events = events_of([stream.replace(b'"HERE"', b"[" * depth + b"]" * depth)])
     assert_invariants(events)
     assert ("too_deep" in warnings(events), text(events)) == (True, "Done")
+
+
+@pytest.mark.parametrize(
+    "parents", [{0: 1, 1: 2, 2: 0}, {n + 1: n for n in range(2000)}], ids=["ring", "chain"]
+)
+def test_an_absurd_family_ends_every_turn(parents):
+    def begin(child, parent):
+        message = {"id": f"msg{child}", "role": "assistant"}
+        created = v1("session.created", info={"id": f"ses{child}", "parentID": f"ses{parent}"})
+        return created + v1("message.updated", sessionID=f"ses{child}", info=message)
+
+    events = events_of([begin(child, parent) for child, parent in parents.items()])
+    assert len(of(events, oc.ErrorEvent)) == len(parents)

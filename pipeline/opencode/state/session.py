@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _SEEN_LIMIT = 4096  # ids kept besides those of the last turn
 _UNPLACED_LIMIT = 1024
+_DEPTH_LIMIT = 100  # a session below this counts as a root, for we recurse over trees
 
 
 class Session:
@@ -73,10 +74,17 @@ class Session:
         self.seen[id] = None
         return True
 
+    def lineage(self) -> list["Session"]:
+        line = [self]
+        while parent := line[-1].parent:
+            line.append(parent)
+        return line
+
     def describe(self, parent_id: str | None, title: str | None, *, quietly: bool = False) -> None:
         if parent_id and not self.parent and not self.pinned:
             parent = self.sessions.get(parent_id)
-            if self.id not in (parent_id, parent.scope.root_session_id):  # never a cycle
+            line = parent.lineage()
+            if self not in line and len(line) < _DEPTH_LIMIT:
                 self.parent = parent
                 self.scope = Scope(self.id, parent.scope.root_session_id, None, self.scope.origin)
                 parent.unlinked[self] = None

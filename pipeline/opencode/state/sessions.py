@@ -39,7 +39,7 @@ class Sessions:
 
     def halt(self, status: Status, failure: Failure | None) -> None:
         """Children go first, so that a root's result holds all that they spent."""
-        for session in sorted(self, key=_depth, reverse=True):
+        for session in sorted(self, key=lambda session: len(session.lineage()), reverse=True):
             turn = session.turn or session.stray
             if turn and (turn.said or turn.looks_finished or (turn.idle and not session.steps)):
                 session.conclude()
@@ -62,10 +62,3 @@ class Sessions:
         ]:
             del self.by_id[session.id]
         self._sweep_at = len(self.by_id) + AT_REST_LIMIT // 4
-
-
-def _depth(session: Session) -> int:
-    depth = 0
-    while session.parent:
-        session, depth = session.parent, depth + 1
-    return depth
