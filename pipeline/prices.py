@@ -117,6 +117,6 @@ def _listed(provider: str, id: str, call: UsageEvent) -> float | None:
         )
         when = datetime.fromtimestamp(call.time / 1000, UTC) if call.time else None
         price = genai_prices.calc_price(tokens, id, provider_id=provider, genai_request_timestamp=when)
-    except (LookupError, ValueError, OverflowError):  # an unlisted model, or figures that cannot be
+    except (LookupError, ValueError, OverflowError, OSError):  # an unlisted model, or figures that cannot be
         return None
     return float(price.total_price)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 from pytest import approx
 
 from opencode_rx import OptionError, Prices, Rate, Scope, Usage, UsageEvent, prices
@@ -64,6 +65,11 @@ def test_a_model_that_nobody_prices_has_no_cost(model):
 def test_unknown_tokens_have_no_cost():
     unknown = UsageEvent(Scope("ses"), None, "c", "step", "a/b", Usage())
     assert Prices({"a/b": flat(1)})(unknown) == unknown
+
+
+def test_a_time_that_cannot_be_breaks_no_stream():
+    absurd = evolve(call("anthropic/claude-sonnet-4-5"), time=2**70)
+    assert Prices()(absurd) == absurd
 
 
 def test_without_genai_prices_there_is_only_the_table(monkeypatch):

@@ -20,6 +20,10 @@ class Catalog(ABC):
         """Returns when an abort can no longer harm what the server loads for a directory's first turn."""
 
     @abstractmethod
+    async def lacks_directory(self) -> bool:
+        """False if in doubt."""
+
+    @abstractmethod
     async def agents(self) -> list[Agent]:
         """The default comes first."""
 

@@ -27,7 +27,7 @@ class Http:
         """Most routes silently use the server's own directory unless they are told ours."""
         return {self.directory_key: self.directory} if self.directory else {}
 
-    async def request(self, method: str, path: str, body: Any = None, **query: str | int | None) -> Any:
+    async def request(self, method: str, path: str, body: Any = None, /, **query: str | int | None) -> Any:
         """The answer's JSON, or None for an empty one."""
         params = {key: value for key, value in {**self.place, **query}.items() if value is not None}
         data = None if body is None else aiohttp.JsonPayload(body, dumps=json.dumps)

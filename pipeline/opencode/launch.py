@@ -11,7 +11,7 @@ from opencode_rx.opencode import skills
 from opencode_rx.opencode.environment import Config, Env, for_version, overlay
 from opencode_rx.opencode.options import known
 from opencode_rx.opencode.process import Process, StrPath, find
-from opencode_rx.opencode.server import Server, connect
+from opencode_rx.opencode.server import Server, reach
 from opencode_rx.opencode.settings import LaunchOptions, Settings
 from opencode_rx.opencode.v1.client import V1Client
 from opencode_rx.opencode.v2.client import V2Client
@@ -70,4 +70,4 @@ async def _amend(process: Process, settings: Settings, folder: Path) -> None:
 
 
 def attach(process: Process) -> AbstractAsyncContextManager[Server]:
-    return connect(process.url, password=process.password, directory=str(process.directory))
+    return reach(process.url, process.password, process.directory)

@@ -50,6 +50,17 @@ async def connect(
 
     `directory` is the project, as a path on the server's machine; by default the server's own.
     """
+    async with reach(url, password, directory) as server:
+        if directory and await server.planner.catalog.lacks_directory():
+            raise OptionError(f"OpenCode at {server.url} cannot open the directory {server.directory}.")
+        yield server
+
+
+@asynccontextmanager
+async def reach(
+    url: str, password: str | None, directory: str | os.PathLike[str] | None
+) -> AsyncIterator["Server"]:
+    """`connect`, for a directory that is known to be there."""
     address, headers = credentials(url, password)
     async with (
         aiohttp.ClientSession(

@@ -49,6 +49,11 @@ async def test_a_wrong_password_is_one_line(run, monkeypatch):
     assert done.status == 1 and "refused the password" in done.err and done.err.count("\n") == 1
 
 
+async def test_a_directory_that_the_server_does_not_have_is_one_line(run, tmp_path):
+    done = await execute(COMMAND, *run("Never"), "--directory", tmp_path / "nowhere")
+    assert done.status == 1 and "cannot open the directory" in done.err and done.err.count("\n") == 1
+
+
 async def test_with_no_terminal_a_question_is_refused_whatever_is_on_standard_input(run):
     done = await execute(COMMAND, *run(Step("", tools.question("Colour?", "Red"))), "--json", input=b"1\n")
     [settled] = [event for event in done.events if event["type"] == "user_input_settled"]

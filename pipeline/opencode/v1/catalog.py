@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from opencode_rx.errors import ServerError
 from opencode_rx.opencode import catalog, mcp
 from opencode_rx.opencode.mcp import Mcp
 from opencode_rx.opencode.models import Model
@@ -22,6 +23,14 @@ class Catalog(catalog.Catalog):
                 await asyncio.gather(
                     *(self._http.request("GET", path) for path in _LAZY), return_exceptions=True
                 )
+
+    async def lacks_directory(self) -> bool:
+        """Other routes take any path, and only a turn fails in it."""
+        try:
+            await self._http.request("GET", "/file", path=".")
+        except ServerError as error:
+            return error.status == 500
+        return False
 
     async def agents(self) -> list[Agent]:
         return [

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from opencode_rx.errors import ServerError
 from opencode_rx.opencode import catalog, mcp
 from opencode_rx.opencode.http import segment
 from opencode_rx.opencode.mcp import Mcp
@@ -17,6 +18,13 @@ _TOOLS_SETTLE = 0.25  # seconds. The server takes in new tools 100 ms after it c
 class Catalog(catalog.Catalog):
     async def load(self) -> None:
         pass
+
+    async def lacks_directory(self) -> bool:
+        try:
+            await self._http.request("GET", "/api/location")
+        except ServerError as error:
+            return "LocationNotFound" in str(error)
+        return False
 
     async def agents(self) -> list[Agent]:
         return [
