@@ -270,3 +270,10 @@ def test_a_file_that_starts_in_mid_turn_gives_what_it_holds_and_a_warning(major)
     events = events_of(frames[next(n for n, frame in enumerate(frames) if frame["type"].endswith("delta")) :])
     assert text(events).endswith("Two words")
     assert "joined_late" in warnings(events)
+
+
+def test_an_error_with_no_busy_or_idle_fails_one_turn_without_its_stack():
+    problem = {"name": "UnknownError", "data": {"message": "No such image\n    at catch (/$bunfs/a.js:1:2)"}}
+    error = {"type": "session.error", "properties": {"sessionID": "ses", "error": problem}}
+    (result,) = of(events_of([error, error]), oc.Result)
+    assert (result.status, result.error.message) == ("failed", "No such image")

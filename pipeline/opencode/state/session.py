@@ -185,7 +185,7 @@ class Session:
         if not self.seen or (self.turn and self.is_new(f"retry:{self.turn.last}:{attempt}:{at}")):
             self.emit(Retry, attempt, message, int(at) if at else None)
 
-    def error(self, failure: Failure) -> None:
+    def error(self, failure: Failure, has_stack: bool) -> None:
         """1.x reports errors that it recovers from, and repeats them after the turn, with a stack."""
         if repr(failure) in self.seen:  # it has ended a turn already; if it is new, its message will say so
             return
@@ -193,12 +193,8 @@ class Session:
             self.turn.error = self.turn.error or failure
         elif failure is not ABORTED and not self.stray:
             echo, self.failure = self.failure, None
-            if not echo or self.prompted or not self._echoes(echo, failure):
+            if not echo or self.prompted or not (has_stack or echo.message in failure.message):
                 self.stray = Turn(self.time, len(self.seen), error=failure, idle=True)
-
-    @staticmethod
-    def _echoes(first: Failure, second: Failure) -> bool:
-        return first.message in second.message or "\n    at " in second.message
 
     def tick(self, *, idle: bool = False) -> None:
         """A second or more has passed. With `idle`, the server has just said that it runs no turn here."""

@@ -11,6 +11,8 @@ from opencode_rx.opencode.state.turn import ABORTED
 from opencode_rx.usage import Usage
 from opencode_rx.values import Failure
 
+_STACK = "\n    at "  # a JavaScript stack, of no use to a caller
+
 
 class Times(Wire):
     created: int | None = None
@@ -40,7 +42,11 @@ class Problem(Wire):
     def failure(self) -> Failure:
         if self.name == "MessageAbortedError":
             return ABORTED
-        return Failure(self.name, text(self.data, "message") or self.name)
+        return Failure(self.name, (text(self.data, "message") or self.name).partition(_STACK)[0])
+
+    @property
+    def has_stack(self) -> bool:
+        return _STACK in (text(self.data, "message") or "")
 
 
 class Message(Wire):

@@ -209,7 +209,8 @@ class SessionError(Body):
         activity.answered = False
 
     def apply(self, session: Session) -> None:
-        session.error((self.error or Problem()).failure)
+        problem = self.error or Problem()
+        session.error(problem.failure, problem.has_stack)
 
     def apply_to_all(self, sessions: Sessions) -> None:
         failure = (self.error or Problem()).failure
