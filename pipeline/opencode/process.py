@@ -80,7 +80,8 @@ class Process:
         return self._major
 
     def amend(self, more: dict[str, Any]) -> None:
-        """Lays `more` over the configuration, from the next start on."""
+        """Lays `more` over the configuration, from the next start on. That start picks a new port."""
+        self._port = "0"  # 1.x tries 4096 first, so another launch may take ours in between
         base = self._config
         self._config = (
             (lambda major: overlay(base(major), more)) if callable(base) else overlay(base or {}, more)

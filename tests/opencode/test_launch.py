@@ -1,6 +1,10 @@
+import socket
+from contextlib import suppress
+
 import pytest
 
 import opencode_rx as oc
+from opencode_rx.opencode.process import Process
 from opencode_rx.testing import ScriptedModel, Step, offline, tools
 from tests.programs import running_in, until
 
@@ -22,6 +26,26 @@ async def test_a_launched_servers_shell_sees_none_of_our_secrets_and_ends_with_t
     assert "MINE=passed-on" in result.output and f"PWD={tmp_path}" in result.output
     assert "OPENCODE_RX_" not in result.output
     assert running_in(tmp_path) == []
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_second_start_does_not_need_the_port_of_the_first(binary, tmp_path, monkeypatch):
+    start, taken = Process.start, []
+
+    async def start_after_another_launch(process):
+        if process.url:
+            await process.stop()
+            with suppress(OSError):  # a real one was faster
+                taken.append(socket.create_server(("127.0.0.1", int(process.url.rpartition(":")[2]))))
+        await start(process)
+
+    monkeypatch.setattr(Process, "start", start_after_another_launch)
+    try:
+        async with oc.launch(tmp_path, binary=binary, env=offline(tmp_path), top_p=0.5) as server:
+            assert server.version.startswith("1.")
+    finally:
+        for listener in taken:
+            listener.close()
 
 
 def test_available_looks_on_path_or_at_the_given_binary(binary, monkeypatch, tmp_path):
