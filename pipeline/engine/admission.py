@@ -1,15 +1,21 @@
 """How a message becomes a thread's active or queued run: once, and within the actor's cap."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from attrs import evolve
 
 from opencode_rx.engine import queue
-from opencode_rx.engine.errors import Refused, Reused, TooManyRuns
-from opencode_rx.engine.records import Records, RunRecord, ThreadRecord
+from opencode_rx.engine.driver import discard
+from opencode_rx.engine.errors import Reused, TooManyRuns
+from opencode_rx.engine.records import Claim, Records, RunRecord, ThreadRecord
 from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.tables import Change, resolved
 from opencode_rx.engine.values import Attachment
 from opencode_rx.engine.worker import Worker
+from opencode_rx.errors import ConflictError
 
 Submit = Callable[[ThreadRecord | None], ThreadRecord]
 
@@ -23,28 +29,40 @@ class Admission:
         self, run: RunRecord, files: list[Attachment], step: Submit
     ) -> tuple[RunRecord, ThreadRecord]:
         """Stores the run and has `step` put it in its thread. A repeat finishes what the first began."""
-        records = self._records
-        stored = await records.runs.create(run, run.id)
-        if stored.deleted or _content(stored) != _content(run):
-            raise Reused(f"The run id {run.id!r} belongs to another message.")
+        records, claim = self._records, self._worker.claim(run.actor.id, run.thread_id, run.id)
+        run = evolve(run, senders=(claim.id,))
+
+        async def enter() -> None:
+            nonlocal run
+            run = await records.runs.create(run, run.id, otherwise=partial(self._repeat, run))
 
         async def once(thread: ThreadRecord | None) -> ThreadRecord:
             if thread and queue.holds(thread, run.id):
                 return thread
             thread = step(thread)
             await self._ledger.check(run.actor)
+            if files:
+                await records.files.put(files, run.id)
             return thread
 
-        try:
-            if files:
-                await records.files.create(files, run.id)
-            return stored, await self.change(run.actor.id, run.thread_id, once)
-        except Refused:
-            if stored is run:
-                await asyncio.gather(records.runs.delete(run.id), records.files.delete(run.id))
-            raise
+        thread = await self.change(claim, once, enter())
+        return run, thread
 
-    async def change(self, actor_id: str, thread_id: str, step: Change[ThreadRecord]) -> ThreadRecord:
+    async def _repeat(self, run: RunRecord, first: RunRecord) -> RunRecord:
+        if first.deleted or _content(first) != _content(run):
+            raise Reused(f"The run id {run.id!r} belongs to another message.")
+        thread = await self._records.threads.get(run.actor.id, run.thread_id)
+        if thread and queue.holds(thread, run.id):
+            return first
+        return evolve(first, senders=first.senders + run.senders)
+
+    async def unqueue(self, run: RunRecord, step: Change[ThreadRecord]) -> None:
+        await self.change(self._worker.claim(run.actor.id, run.thread_id, run.id), step)
+        await discard(self._records, run)
+
+    async def change(
+        self, claim: Claim, step: Change[ThreadRecord], *first: Coroutine[Any, Any, object]
+    ) -> ThreadRecord:
         """For a change that may start a run."""
 
         async def capped(before: ThreadRecord | None) -> ThreadRecord:
@@ -53,7 +71,7 @@ class Admission:
                 await self._take_slot(after, after.active.run_id, self._max_runs)
             return after
 
-        return await self._worker.change(actor_id, thread_id, capped)
+        return await self._worker.change(claim, capped, *first)
 
     async def _take_slot(self, thread: ThreadRecord, run_id: str, limit: int) -> None:
         """Nobody gives a slot back, so a crash cannot leak one: the next taker sees which are in use."""
@@ -71,6 +89,29 @@ class Admission:
             return held | {thread.id: run_id}
 
         await self._records.slots.update(take, thread.actor_id)
+
+
+async def tidy(records: Records, claim: Claim) -> None:
+    """Before a claim goes: finishes its unqueue, or undoes its send if that did not reach the thread."""
+    while claim.run_id:
+        with suppress(ConflictError):
+            return await _tidy(records, claim, claim.run_id)
+    return None
+
+
+async def _tidy(records: Records, claim: Claim, run_id: str) -> None:
+    run, version = await records.runs.versioned(run_id)
+    thread = await records.threads.get(claim.actor_id, claim.thread_id)
+    if run and thread and queue.holds(thread, run_id):
+        if run_id in thread.dropped and not thread.deleted:
+            await discard(records, run)
+    elif not run or run.senders == (claim.id,):
+        _, files = await records.files.versioned(run_id)  # by version, since the id is about to be free
+        await records.runs.delete(run_id, version=version)
+        await records.files.delete(run_id, version=files)
+    elif claim.id in run.senders:  # a repeat may yet be admitted
+        others = tuple(each for each in run.senders if each != claim.id)
+        await records.runs.put(evolve(run, senders=others), run_id, version=version)
 
 
 def _content(run: RunRecord) -> tuple[object, ...]:

@@ -9,13 +9,12 @@ from typing import Any, cast
 from attrs import evolve
 
 from opencode_rx import events as ev
-from opencode_rx.codec import to_dict
-from opencode_rx.engine.host import Allow, Ask, Deny, Turn, Verdict
+from opencode_rx.engine.host import Turn
+from opencode_rx.engine.journal import Journal
+from opencode_rx.engine.judge import Judge
 from opencode_rx.engine.owner import Owner
 from opencode_rx.engine.records import AskRecord, Decision, now
 from opencode_rx.engine.setup import Setup
-from opencode_rx.engine.tables import digest
-from opencode_rx.engine.worker import log
 from opencode_rx.opencode.client import Reject
 from opencode_rx.opencode.permissions import group_of
 from opencode_rx.values import Answer
@@ -34,28 +33,36 @@ def refusal(decision: Decision) -> str:
     return _REFUSALS[decision.kind] + (f" The reason: {decision.reason}" if decision.reason else "")
 
 
-def _grants(request: ev.ApprovalRequested) -> list[str]:
-    """What "remember" covers. Where no resource is named, as for MCP tools, it is the very arguments."""
-    resources = [request.arguments if each == "*" else each for each in request.resources or ["*"]]
-    return [digest(request.action, request.approver, resource) for resource in resources]
-
-
-def _call(request: ev.Ask) -> str | None:
-    if isinstance(request, ev.ApprovalRequested):
-        return digest(request.action, request.resources, request.arguments)
-    return None
-
-
 class Asks:
-    def __init__(self, setup: Setup, owner: Owner, turn: Turn, logged: Iterable[ev.Ask]) -> None:
-        self._setup, self._owner, self._turn = setup, owner, turn
-        self._records = setup.records.asks
+    def __init__(self, setup: Setup, owner: Owner, turn: Turn, journal: Journal) -> None:
+        self._turn, self._journal, self._judge = turn, journal, Judge(setup, owner, turn)
+        self._records, self._waiting = setup.records.asks, setup.records.waiting
         self._withdrawn: set[str] = set()  # by a stop or by a restart: only what follows tells which
-        self.open = {ask.request_id: ask for ask in logged}
+        self._calls = {_call_of(call): call for call in journal.calls}
+        self._early: dict[str, ev.ApprovalRequested] = {}  # whose calls are yet to come
+        self._replies: dict[asyncio.Task[Any], str | None] = {}  # that may be approvals, and their sessions
+        self.open = dict(journal.asks)
 
     async def on_approval(self, request: ev.ApprovalRequested) -> bool | Reject:
+        reply = asyncio.current_task()  # it ends once OpenCode has the answer
+        assert reply
+        self._replies[reply] = request.session_id
+        reply.add_done_callback(lambda _: self._replies.pop(reply, None))
         decision = await self.decision(request.request_id)
-        return decision.kind == "approved" or Reject(refusal(decision))
+        if decision.kind == "approved":
+            return True
+        del self._replies[reply]
+        # OpenCode refuses a session's other open approvals along with one, so a refusal goes last.
+        while others := [
+            each for each, id in self._replies.items() if id == request.session_id and not each.done()
+        ]:
+            if request.request_id in self._journal.asks:
+                await asyncio.shield(self._announce(request.request_id))
+            await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
+        return Reject(refusal(decision))
+
+    async def _announce(self, request_id: str) -> None:
+        await self._journal.write(await self.close([request_id]))
 
     async def on_question(self, request: ev.UserInputRequest) -> dict[str, Answer] | Reject:
         decision = await self.decision(request.request_id)
@@ -72,18 +79,25 @@ class Asks:
                 await self._records.until(lambda held: held and held.decision, *key)
         decision = await self._decide(request_id, lambda held: held or Decision("expired"))
         if decision.remember and isinstance(request, ev.ApprovalRequested):
-            grants = dict.fromkeys(_grants(request), decision.by)
-            await self._owner.change(lambda thread: evolve(thread, remembered=thread.remembered | grants))
+            await self._judge.remember(request, decision.by)
         return decision
 
     async def see(self, event: ev.Event) -> list[ev.Event]:
         """What to log for `event`."""
         match event:
+            case ev.ApprovalRequested() if _is_shell(event) and _call_of(event) not in self._calls:
+                self._early[event.request_id] = event
+                return []
             case ev.ApprovalRequested() | ev.UserInputRequest():
                 return await self._raise(event)
             case ev.ApprovalSettled() | ev.UserInputSettled():
-                return await self._settled(event)
+                return [*await self._raise_early([event.request_id]), *await self._settled(event)]
+            case ev.ToolUse():
+                self._calls[_call_of(event)] = event
+                ids = [id for id, ask in self._early.items() if _call_of(ask) == _call_of(event)]
+                return [event, *await self._raise_early(ids)]
             case ev.ToolResult():  # an ask that ended while no process looked on leaves no other trace
+                self._calls.pop(_call_of(event), None)
                 ids = [id for id, ask in self.open.items() if ask.tool_use_id == event.tool_use_id]
                 self._withdrawn.update(ids)
                 return [event] if event.is_error else [*await self.close(ids, went_through=True), event]
@@ -109,7 +123,10 @@ class Asks:
             decision = choose(record.decision)
             return record if decision is record.decision else evolve(record, decision=decision)
 
-        return cast(Decision, (await self._records.update(change, self._turn.run_id, request_id)).decision)
+        record = await self._records.update(change, self._turn.run_id, request_id)
+        if role := record.event.get("approver"):
+            await self._waiting.delete(role, self._turn.run_id, request_id)
+        return cast(Decision, record.decision)
 
     async def _settled(self, event: ev.Settled) -> list[ev.Event]:
         if event.decision == "cancelled":
@@ -123,59 +140,38 @@ class Asks:
             return [_settlement(ask, await self._decide(event.request_id, truth))]
         return []
 
+    async def _raise_early(self, ids: list[str]) -> list[ev.Event]:
+        return [event for id in ids if id in self._early for event in await self._raise(self._early.pop(id))]
+
     async def _raise(self, request: ev.Ask) -> list[ev.Event]:
         key = self._turn.run_id, request.request_id
-        record = await self._records.get(*key) or await self._records.create(await self._judge(request), *key)
+        if not (record := await self._records.get(*key)):
+            record = await self._judge.judge(self._in_full(request))
+            if not record.decision and (role := record.event.get("approver")):
+                ttl = max((record.event["expires_at"] - now()) / 1000, 1)  # in case nobody deletes it
+                await self._waiting.put(key, role, *key, ttl=ttl)
+            record = await self._records.create(record, *key)
         request = record.request
         if record.decision:
             return [request, _settlement(request, record.decision)]
         self.open[request.request_id] = request
         return [request]
 
-    async def _judge(self, request: ev.Ask) -> AskRecord:
-        if isinstance(request, ev.UserInputRequest):
-            return AskRecord(to_dict(evolve(request, expires_at=self._deadline(None))))
-        tool = self._setup.tools and self._setup.tools.behind(request.action)
-        request = evolve(request, action=tool or group_of(request.action))
-        decision: Decision | None
-        match await self._verdict(request):
-            case Allow():
-                decision = Decision("approved", "policy")
-            case Deny(reason):
-                decision = Decision("rejected", "policy", reason)
-            case Ask(approver, timeout):
-                request = evolve(request, approver=approver, expires_at=self._deadline(timeout))
-                decision = self._remembered(request) or await self._carried(request)
-        return AskRecord(to_dict(request), bool(tool), decision)
+    def _in_full(self, request: ev.Ask) -> ev.Ask:
+        """On 1.x a shell approval has only the command. The call says in which directory it runs."""
+        if isinstance(request, ev.ApprovalRequested) and _is_shell(request):
+            call = self._calls.get(_call_of(request))
+            if call and call.input.get("command") == request.arguments.get("command"):
+                return evolve(request, arguments=call.input | request.arguments)
+        return request
 
-    def _deadline(self, seconds: float | None) -> int:
-        return now() + round(1000 * (self._setup.ask_timeout if seconds is None else seconds))
 
-    async def _verdict(self, request: ev.ApprovalRequested) -> Verdict:
-        try:
-            if isinstance(verdict := await self._setup.host.policy(self._turn, request), Verdict):
-                return verdict
-            raise TypeError(f"A policy returns Allow(), Deny() or Ask(), not {verdict!r}.")
-        except Exception:
-            log.exception("Host.policy failed in the run %s, so the call is denied.", self._turn.run_id)
-            return Deny()
+def _is_shell(request: ev.ApprovalRequested) -> bool:
+    return bool(request.tool_use_id) and group_of(request.action) == "shell"
 
-    def _remembered(self, request: ev.ApprovalRequested) -> Decision | None:
-        remembered, grants = self._owner.thread.remembered, _grants(request)
-        if all(grant in remembered for grant in grants):
-            return Decision("approved", remembered[grants[0]], "remembered")
-        return None
 
-    async def _carried(self, request: ev.ApprovalRequested) -> Decision | None:
-        """The approval of this very call, if OpenCode restarted before it could make it."""
-        for id in self._owner.active.resumes:
-            old = await self._records.get(self._turn.run_id, id)
-            if not (old and old.decision and old.spent_on in (None, request.request_id)):
-                continue
-            if old.decision.kind == "approved" and _call(old.request) == _call(request):
-                await self._records.put(evolve(old, spent_on=request.request_id), self._turn.run_id, id)
-                return Decision("approved", old.decision.by)
-        return None
+def _call_of(event: ev.ApprovalRequested | ev.ToolUse | ev.ToolResult) -> tuple[str | None, str | None]:
+    return event.session_id, event.tool_use_id
 
 
 def _first(fallback: Decision, held: Decision | None) -> Decision:

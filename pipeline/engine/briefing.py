@@ -1,6 +1,6 @@
 """What a model is told when its session is new to the thread, or was cut by a restart."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterable, Iterable
 
 import msgspec
 
@@ -11,21 +11,22 @@ from opencode_rx.events import ApprovalRequested
 HISTORY_LIMIT = 200_000  # characters: about a quarter of a common context window
 
 
-def conversation(turns: Sequence[tuple[str | None, str]]) -> str | None:
-    """`turns` pairs each message with its reply. One JSON object a message, so none can pose as another."""
+async def conversation(turns: AsyncIterable[tuple[str | None, str]]) -> str:
+    """`turns` pairs each message with its reply, the last first. In JSON, none can pose as another."""
     lines: list[str] = []
     room = HISTORY_LIMIT
-    said = [
-        (role, text) for turn in turns for role, text in zip(("user", "assistant"), turn, strict=True) if text
-    ]
-    for role, text in reversed(said):
-        lines.append(_json({"role": role, "text": text if len(text) <= room else text[:room] + " [cut]"}))
-        if (room := room - len(text)) <= 0:
+    async for message, reply in turns:
+        for role, text in ("assistant", reply), ("user", message):
+            if text and room > 0:
+                lines.append(
+                    _json({"role": role, "text": text if len(text) <= room else text[:room] + " [cut]"})
+                )
+                room -= len(text)
+        if room <= 0:
             break
-    if not lines:
-        return None
-    omitted = f" Its first {len(said) - len(lines)} messages are left out." if len(lines) < len(said) else ""
-    return "\n".join([f"This conversation began in an earlier session.{omitted} So far:", *reversed(lines)])
+    omitted = " Its start may be left out." if room <= 0 else ""
+    head = f"This conversation began in an earlier session.{omitted} So far:"
+    return "\n".join([head, *reversed(lines)]) if lines else ""
 
 
 def resumption(asks: Iterable[AskRecord]) -> str:

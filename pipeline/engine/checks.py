@@ -12,6 +12,7 @@ from opencode_rx.engine.values import Agent, Attachment
 from opencode_rx.values import Answer, Question
 
 TEXT_LIMIT = 1_000_000  # characters
+JSON_LIMIT = 8 << 20  # bytes
 FILES_LIMIT = 32 << 20  # bytes in one message
 _ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -40,20 +41,24 @@ def text(what: str, value: object, limit: int = TEXT_LIMIT, *, blank: bool = Fal
         raise Invalid(f"{what} must be some text.")
     if len(value) > limit:
         raise Invalid(f"{what} has {len(value):,} characters, and the limit is {limit:,}.")
-    return str(plain(what, value))
+    return str(json(what, value))
 
 
-def plain(what: str, value: object) -> Any:
+def json(what: str, value: object) -> Any:
     """`value` as any process will read it from the store."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(value))
+        if len(encoded := msgspec.json.encode(value)) <= JSON_LIMIT:
+            return msgspec.json.decode(encoded)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise Invalid(f"{what} cannot be stored as JSON: {error}.") from None
+    raise Invalid(f"{what} may take {JSON_LIMIT >> 20} MiB as JSON.")
 
 
 def agent(given: Agent | None) -> Agent:
     if given is None:
         return Agent()
+    if not isinstance(given, Agent):
+        raise Invalid(f"agent must be an Agent, not {given!r:.60}.")
     if given.name is not None:
         known_id("The agent's name", given.name)
     text("The agent's system prompt", "" if given.system is None else given.system, blank=True)
@@ -61,7 +66,7 @@ def agent(given: Agent | None) -> Agent:
 
 
 def attachments(given: Iterable[Attachment]) -> list[Attachment]:
-    files = list(given)
+    files = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(file, Attachment) and isinstance(file.content, bytes) for file in files):
         raise Invalid("Each file must be an Attachment, with a name and bytes.")
     if sum(len(file.content) + len(text("A file's name", file.name, 255)) for file in files) > FILES_LIMIT:

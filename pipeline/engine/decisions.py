@@ -31,6 +31,13 @@ async def open_asks(records: Records, actor: Actor, runs: list[RunRecord]) -> li
     ]
 
 
+async def awaiting(records: Records, actor: Actor) -> list[OpenAsk]:
+    """Other actors' approvals that wait for one of this one's roles."""
+    keys = await asyncio.gather(*map(records.waiting.under, set(actor.roles)))
+    runs = await records.load(sorted({run_id for each in keys for run_id, _ in each}))
+    return await open_asks(records, actor, [run for run in runs if run.actor.id != actor.id])
+
+
 async def decide(records: Records, actor: Actor, run_id: str, request_id: str, decision: Decision) -> None:
     approval = decision.kind in ("approved", "rejected")
     key = checks.known_id("run_id", run_id), checks.known_id("request_id", request_id)

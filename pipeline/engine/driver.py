@@ -11,7 +11,7 @@ from attrs import evolve
 from opencode_rx.codec import to_dict
 from opencode_rx.engine import queue
 from opencode_rx.engine.errors import QuotaExceeded
-from opencode_rx.engine.host import Turn
+from opencode_rx.engine.host import HOOK_TIMEOUT, Host, Turn
 from opencode_rx.engine.job import Job
 from opencode_rx.engine.journal import Journal
 from opencode_rx.engine.owner import Owner
@@ -25,7 +25,6 @@ from opencode_rx.values import Failure, Scope
 
 T = TypeVar("T")
 Spawn = Callable[[Coroutine[Any, Any, Any]], object]
-HOOK_TIMEOUT = 60  # seconds, for a hook that only observes
 
 
 async def drive(setup: Setup, spawn: Spawn, claim: Claim) -> None:
@@ -33,7 +32,7 @@ async def drive(setup: Setup, spawn: Spawn, claim: Claim) -> None:
     while fence := await owner.fence():
         try:
             if run_id := owner.thread.closing or (owner.thread.active and owner.active.run_id):
-                await _conduct(setup, spawn, owner, run_id, fence)
+                await _conduct(setup, spawn, owner, run_id, fence, inherited=run_id != claim.run_id)
             elif owner.thread.deleted:
                 await _purge(setup, owner.thread, fence)
             else:
@@ -43,12 +42,15 @@ async def drive(setup: Setup, spawn: Spawn, claim: Claim) -> None:
                 raise
 
 
-async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence: int) -> None:
+async def _conduct(
+    setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence: int, *, inherited: bool
+) -> None:
     host, records, thread = setup.host, setup.records, owner.thread
     active = Active(run_id) if thread.closing else owner.active
     before = thread.history[-1 - active.wake : -1]
     run, journal = await asyncio.gather(
-        records.runs.get(run_id), Journal.take(records.store, run_id, fence, active.since, before)
+        records.runs.get(run_id),
+        Journal.take(records.store, run_id, fence, active.since, before, inherited=inherited),
     )
     run = run or await _stand_in(records, thread, run_id)
     turn = await setup.turn(run)
@@ -59,7 +61,7 @@ async def _conduct(setup: Setup, spawn: Spawn, owner: Owner, run_id: str, fence:
 
     if not (result := run.outcome):
         result = await Job(setup, owner, run, turn, journal, notify).work()
-        if isinstance(failure := await _observe(host.before_settle, turn, result), Failure):
+        if failure := await _observe(partial(_objection, host), turn, result):
             result = evolve(result, status="failed", error=failure)
         await owner.confirm()
         result = await _record(records, run, result, journal.reply)
@@ -84,8 +86,16 @@ async def _observe(hook: Callable[[Turn, Any], Awaitable[T]], turn: Turn, event:
         return None
 
 
+async def _objection(host: Host, turn: Turn, result: Result) -> Failure | None:
+    """As plain text, since a failure that cannot be stored would hold the thread for ever."""
+    if not isinstance(failure := await host.before_settle(turn, result), Failure):
+        return None
+    kind, message = (str(each).encode(errors="replace").decode() for each in (failure.kind, failure.message))
+    return Failure(kind, message, "init" if failure.phase == "init" else "runtime")
+
+
 async def _stand_in(records: Records, thread: ThreadRecord, run_id: str) -> RunRecord:
-    """A send that is refused removes its record, even as a repeat of it is admitted."""
+    """A sender that paused past its lease was tidied up after, and then went on."""
     result = Result(Scope(), now(), "failed", error=Failure("internal", "The message was lost.", "init"))
     run = RunRecord(run_id, thread.id, Actor(thread.actor_id), "", now(), result=to_dict(result))
     return await records.runs.create(run, run_id)
@@ -108,13 +118,12 @@ async def _move_on(
     if not result.background:
         return await next_run(setup, thread)
     # A background subagent will wake the session. That is the next run, and has its asks in the meantime.
-    first, _, number = run.id.partition("~")  # a chosen id cannot have one
-    wake_id = f"{first}~{int(number or 0) + 1}"
+    wake_id = queue.next_wake(run.id)
     await setup.records.runs.create(
         RunRecord(wake_id, run.thread_id, run.actor, None, now(), agent=run.agent, context=run.context),
         wake_id,
     )
-    return queue.start(thread, Active(wake_id, active.stop, active.prompt_id, active.wake + 1))
+    return queue.start(thread, Active(wake_id, active.stop, active.prompt_id, active.wake + 1, began=now()))
 
 
 async def next_run(setup: Setup, thread: ThreadRecord) -> ThreadRecord:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any, Self, TypeVar, cast, get_args
 from uuid import uuid4
@@ -11,9 +12,9 @@ from aiohttp import web
 from attrs import evolve
 
 from opencode_rx.engine import checks, mcp, queue
-from opencode_rx.engine.admission import Admission, Submit
-from opencode_rx.engine.decisions import decide, open_asks
-from opencode_rx.engine.driver import discard, drive, next_run
+from opencode_rx.engine.admission import Admission, Submit, tidy
+from opencode_rx.engine.decisions import awaiting, decide, open_asks
+from opencode_rx.engine.driver import drive, next_run
 from opencode_rx.engine.errors import Invalid, NotFound, TooLate
 from opencode_rx.engine.host import Host
 from opencode_rx.engine.ledger import Ledger
@@ -72,7 +73,9 @@ class Engine:
         self.store = store
         self._records = records = Records(store)
         self._setup = setup = Setup(records, host, Ledger(records, host), tools, ask_timeout)
-        self._worker: Worker = Worker(records, lease, lambda claim: drive(setup, self._worker.spawn, claim))
+        self._worker: Worker = Worker(
+            records, lease, lambda claim: drive(setup, self._worker.spawn, claim), partial(tidy, records)
+        )
         self._admission = Admission(setup, self._worker, max_runs)
 
     async def __aenter__(self) -> Self:
@@ -112,14 +115,9 @@ class Engine:
         run_id = _run_id(run_id)
         if thread_id is None:  # derived, so that a repeat of the run id finds the same thread
             thread_id, create = f"thr_{digest(run_id)}", True
-        id, names, time = (
-            checks.chosen_id("thread_id", thread_id),
-            tuple(file.name for file in attached),
-            now(),
-        )
-        run = RunRecord(
-            run_id, id, actor, message, time, names, checks.agent(agent), checks.plain("context", context)
-        )
+        id, time = checks.chosen_id("thread_id", thread_id), now()
+        names, context = tuple(file.name for file in attached), checks.json("context", context)
+        run = RunRecord(run_id, id, actor, message, time, names, checks.agent(agent), context)
 
         def submit(thread: ThreadRecord | None) -> ThreadRecord:
             if create and not thread:
@@ -131,10 +129,12 @@ class Engine:
     async def regenerate(self, actor: Actor, thread_id: str, *, run_id: str | None = None) -> Run:
         """Answers the thread's last message again, in a run that takes the place of the last."""
         thread = await self._thread(actor, thread_id)
-        last = [run for run in await self._records.load(thread.history) if run.message is not None][-1]
+        last = await self._run(actor, [id for id in thread.history if not queue.is_wake(id)][-1])
         run = evolve(last, id=_run_id(run_id), actor=actor, created_at=now(), result=None, reply="")
-        files = await self._records.files.get(last.id) or []
-        return await self._admit(run, files, lambda thread: queue.redo(_found(thread), last.id, run.id))
+        files = await self._setup.files(last)
+        return await self._admit(
+            run, files, lambda held: queue.redo(_found(held), thread.history, last.id, run.id)
+        )
 
     async def run(self, actor: Actor, run_id: str) -> Run:
         run = await self._run(actor, run_id)
@@ -174,8 +174,8 @@ class Engine:
         """The open asks of the actor's runs, and those that wait for one of their roles."""
         if run_id is not None:
             return await open_asks(self._records, actor, [await self._run(actor, run_id)])
-        threads = await self._records.running(None if actor.roles else actor.id)
-        return await open_asks(self._records, actor, await self._records.load(t.history[-1] for t in threads))
+        own = await self._records.load(thread.history[-1] for thread in await self._records.running(actor.id))
+        return await open_asks(self._records, actor, own) + await awaiting(self._records, actor)
 
     async def approve(self, actor: Actor, run_id: str, request_id: str, *, remember: bool = False) -> None:
         """`remember` also approves the same action on the same resources for the rest of the thread."""
@@ -234,8 +234,8 @@ class Engine:
     async def unqueue(self, actor: Actor, run_id: str) -> None:
         """Removes a message that has not started."""
         run = await self._run(actor, run_id)
-        await self._change(actor, run.thread_id, lambda thread: queue.remove(thread, run_id))
-        await discard(self._records, run)
+        queue.remove(await self._thread(actor, run.thread_id), run_id)  # too late needs no write
+        await self._whole(self._admission.unqueue(run, lambda thread: queue.remove(_found(thread), run_id)))
 
     async def resume(self, actor: Actor, thread_id: str) -> Thread:
         """Lets a paused queue go on."""
@@ -274,8 +274,8 @@ class Engine:
 
     async def _hand_over(self, actor: Actor, thread_id: str, step: Step) -> ThreadRecord:
         """Like `_change`, for one that may give an idle thread work."""
-        key = actor.id, checks.known_id("thread_id", thread_id)
-        return await self._whole(self._admission.change(*key, lambda thread: step(_found(thread))))
+        claim = self._worker.claim(actor.id, checks.known_id("thread_id", thread_id))
+        return await self._whole(self._admission.change(claim, lambda thread: step(_found(thread))))
 
     async def _admit(self, run: RunRecord, files: list[Attachment], step: Submit) -> Run:
         run, thread = await self._whole(self._admission.admit(run, files, step))

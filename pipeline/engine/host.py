@@ -7,7 +7,8 @@ from uuid import uuid4
 from attrs import define, field, frozen
 
 from opencode_rx import events
-from opencode_rx.engine.values import Actor, Agent, Attachment, Quota
+from opencode_rx.engine import checks
+from opencode_rx.engine.values import Actor, Agent, Attachment, Quota, is_name
 from opencode_rx.errors import OptionError
 from opencode_rx.opencode.files import File
 from opencode_rx.opencode.options import Options, RunOptions
@@ -16,6 +17,7 @@ from opencode_rx.opencode.server import Server
 from opencode_rx.values import Failure
 
 ASK_FIRST = (Rule("shell", "ask"), Rule("write", "ask"), Rule("web", "ask"))
+HOOK_TIMEOUT = 60  # seconds, for a hook that a cancel cannot interrupt
 
 
 @frozen
@@ -57,11 +59,20 @@ class Allow:
 class Deny:
     reason: str = "The application's policy forbids it."  # the model reads it
 
+    def __attrs_post_init__(self) -> None:
+        checks.text("A denial's reason", self.reason, blank=True)
+
 
 @frozen
 class Ask:
     approver: str | None = None  # a role; None is the thread's owner
     timeout: float | None = None  # seconds; None is the engine's `ask_timeout`
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.approver is None or is_name(self.approver)):
+            raise OptionError(f"An approver is the name of one role, not {self.approver!r:.60}.")
+        if not (self.timeout is None or 0 < self.timeout < 1e10):
+            raise OptionError(f"An ask's timeout is a number of seconds above 0, not {self.timeout!r}.")
 
 
 Verdict = Allow | Deny | Ask
@@ -101,7 +112,7 @@ class Host:
         return True
 
     async def options(self, turn: Turn) -> RunOptions:
-        """Model, rules and limits, for each run. Its rules come after `ASK_FIRST`, and so win."""
+        """Model, rules and limits, each run. Its rules come after `ASK_FIRST` and `launch`'s, and win."""
         return self._options or {}
 
     async def instructions(self, turn: Turn) -> str | None:

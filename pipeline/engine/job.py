@@ -34,6 +34,7 @@ _RESTARTED = "OpenCode was lost while the turn waited for a person. The turn goe
 _STOPS = {
     "quota_exceeded": Failure("quota_exceeded", "The quota was spent in mid-turn."),
     "unpriced": Failure("unpriced", "The model has no price, so a quota in dollars cannot be kept."),
+    "timeout": Failure("timeout", "The run took longer than its time limit."),
 }
 
 
@@ -94,7 +95,7 @@ class Job:
     ) -> None:
         self._setup, self._owner, self._run, self._turn, self._journal = setup, owner, run, turn, journal
         self._notify = notify
-        self._asks = Asks(setup, owner, turn, journal.asks.values())
+        self._asks = Asks(setup, owner, turn, journal)
 
     async def work(self) -> ev.Result:
         """Logs all of the run but its result, which it returns."""
@@ -133,13 +134,15 @@ class Job:
     async def _run_turn(self, opening: Opening) -> ev.Result:
         active = self._owner.active
         if active.prompt_id:  # OpenCode may have the turn: even to stop it, we must join it
-            return await self._follow((await opening.plan())(), joining=True)
+            return await self._follow((await opening.plan())(), opening.timeout, joining=True)
         start = None if active.stop else await _race(opening.plan(), self._owner.stopped())
-        return await self._follow(start(), joining=False) if start else self._ending("aborted")
+        return (
+            await self._follow(start(), opening.timeout, joining=False) if start else self._ending("aborted")
+        )
 
-    async def _follow(self, run: Run, *, joining: bool) -> ev.Result:
+    async def _follow(self, run: Run, timeout: float | None, *, joining: bool) -> ev.Result:
         async def obey() -> None:
-            await self._owner.stopped()
+            await self._await_stop(timeout)
             if joining:
                 await anext(aiter(run))
             await run.abort()
@@ -151,6 +154,15 @@ class Job:
                 return cast(ev.Result, await _race(self._pump(buffer), obey()))
         finally:
             await run.detach()
+
+    async def _await_stop(self, timeout: float | None) -> None:
+        """A `Run` counts its time from its own start, which after a takeover is not the turn's."""
+        began = self._owner.active.began
+        try:
+            async with asyncio.timeout(timeout + (began - now()) / 1000 if timeout and began else None):
+                await self._owner.stopped()
+        except TimeoutError:
+            await self._owner.change(partial(queue.stop, run_id=self._run.id, why="timeout"))
 
     async def _pump(self, buffer: Buffer[ev.Event]) -> ev.Result:
         while batch := await buffer.take():

@@ -44,7 +44,7 @@ class Journal:
         self._known: Counter[Hashable] = Counter()
         self._offsets: dict[tuple[str, str], int] = {}
         self._unfinished: dict[tuple[str, str], ev.ToolUse | ev.SubagentStarted] = {}
-        self._calls: list[Usage] = []
+        self._spent: list[Usage] = []
         self._texts: list[str] = []
         self.last = 0
         self.ended = False
@@ -56,9 +56,16 @@ class Journal:
 
     @classmethod
     async def take(
-        cls, store: Store, run_id: str, fence: int, since: int, before: Iterable[str] = ()
+        cls,
+        store: Store,
+        run_id: str,
+        fence: int,
+        since: int,
+        before: Iterable[str] = (),
+        *,
+        inherited: bool = True,
     ) -> Self:
-        """Shuts out every earlier owner, and reads what they wrote.
+        """Shuts out every earlier owner, if there can be one, and reads what they wrote.
 
         A background subagent's events span runs: `before` are those that may have some of them.
         """
@@ -68,7 +75,7 @@ class Journal:
                 self._pair(event)
                 if _spans_runs(event):
                     self._expect(event)
-        if await store.append(self._stream, [], fence=fence):
+        if not inherited or await store.append(self._stream, [], fence=fence):
             async for seq, event in store.read(self._stream):
                 self._note(event)
                 self._expect(event)
@@ -79,7 +86,7 @@ class Journal:
 
     @property
     def usage(self) -> Usage:
-        return Usage.total(self._calls)
+        return Usage.total(self._spent)
 
     @property
     def reply(self) -> str:
@@ -88,6 +95,11 @@ class Journal:
     @property
     def output(self) -> str:
         return self._texts[-1] if self._texts else ""
+
+    @property
+    def calls(self) -> list[ev.ToolUse]:
+        """Those that have no result yet."""
+        return [start for start in self._unfinished.values() if isinstance(start, ev.ToolUse)]
 
     def turn_over(self) -> None:
         """What comes from here on answers another prompt, so none of it is a repeat."""
@@ -123,7 +135,8 @@ class Journal:
     async def write(self, events: Sequence[ev.Event]) -> None:
         if events:
             end = isinstance(events[-1], ev.Result)
-            self.last = await self._store.append(self._stream, events, fence=self._fence, end=end)
+            last = await self._store.append(self._stream, events, fence=self._fence, end=end)
+            self.last = max(self.last, last)
             for event in events:
                 self._note(event)
 
@@ -155,7 +168,7 @@ class Journal:
             case ev.TurnStarted() | ev.StepStarted():
                 self.begun = True
             case ev.UsageEvent():
-                self._calls.append(event.usage)
+                self._spent.append(event.usage)
             case ev.AssistantMessage() if event.subagent_task_id is None and event.text:
                 self._texts.append(event.text)
             case ev.ApprovalRequested() | ev.UserInputRequest():

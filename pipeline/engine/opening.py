@@ -1,7 +1,7 @@
 """From a run to a turn on OpenCode: the host's hooks, the session, the options and the prompt."""
 
 import posixpath
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from opencode_rx.engine.owner import Owner
 from opencode_rx.engine.setup import Setup
 from opencode_rx.engine.tables import digest
 from opencode_rx.engine.tools import SERVER
+from opencode_rx.engine.values import Actor
 from opencode_rx.engine.worker import log
 from opencode_rx.errors import OptionError
 from opencode_rx.opencode.ids import new_prompt_id
@@ -42,6 +43,7 @@ class Opening:
     def __init__(self, setup: Setup, owner: Owner, turn: Turn, journal: Journal, asks: Asks) -> None:
         self._setup, self._host, self._owner, self._turn = setup, setup.host, owner, turn
         self._journal, self._asks = journal, asks
+        self.timeout: float | None = None  # the run's, once it is planned
         self.held = ExitStack()  # until the turn is over
 
     async def plan(self) -> Callable[[], Run]:
@@ -53,6 +55,7 @@ class Opening:
         turn.server = place.server
         await self._choose_session(place)
         options = await self._options(place)
+        self.timeout = options.get("timeout")
         options |= {"on_approval": self._asks.on_approval, "on_question": self._asks.on_question}
         stored = active.prompt_id if turn.session_id else None
         if active.wake:
@@ -102,15 +105,14 @@ class Opening:
         options: dict[str, Any] = {**await _hook("options", self._host.options(turn))}
         # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
         options["title"] = options.get("title", self._owner.thread.title) if turn.new_session else None
-        options["permissions"] = [*ASK_FIRST, *rules(options.get("permissions") or ())]
+        launched = place.server.settings.permissions  # again, or what they deny would be asked about
+        options["permissions"] = [*ASK_FIRST, *launched, *rules(options.get("permissions") or ())]
         options["agent"] = turn.agent.name or options.get("agent")
-        if turn.agent.tools is not None:
-            named = [f"{SERVER}_{n}" if tools and n in tools.named else n for n in turn.agent.tools]
-            offered = options.get("tools")
-            options["tools"] = named if offered is None else sorted(set(named).intersection(offered))
+        if lists := [each for each in (options.get("tools"), turn.agent.tools) if each is not None]:
+            options["tools"] = [tools.known_as(name) if tools else name for name in _common(lists)]
         if tools:
             await self._reserve(place)
-            roles = tuple(await _hook("roles", self._host.roles(turn.actor)))
+            roles = Actor(turn.actor.id, await _hook("roles", self._host.roles(turn.actor))).roles
             options["permissions"] += tools.rules(turn.agent, roles)
             ours = self.held.enter_context(tools.registration(turn.actor.id, place.key))
             options["mcp"] = {**(options.get("mcp") or {}), SERVER: ours}
@@ -129,7 +131,7 @@ class Opening:
 
     async def _prompt(self, options: dict[str, Any]) -> str:
         """Returns the text, and adds to `options` what goes with it."""
-        host, turn, thread, records = self._host, self._turn, self._owner.thread, self._setup.records
+        host, turn, thread = self._host, self._turn, self._owner.thread
         instructions = await _hook("instructions", host.instructions(turn))
         options["system"] = "\n\n".join(
             filter(None, [options.get("system"), turn.agent.system, instructions])
@@ -137,15 +139,26 @@ class Opening:
         text, files = await _hook("prompt", host.prompt(turn))
         resumes, told = self._owner.active.resumes, thread.told and not turn.new_session
         if not told:
-            turns = [(run.message, run.reply) for run in await records.load(thread.history[:-1])]
-            so_far = briefing.conversation([*turns, (text, self._journal.reply)] if resumes else turns)
-            options["context"] = [so_far or "", *Options.of(context=options.get("context")).context]
+            so_far = await briefing.conversation(self._turns(text))
+            options["context"] = [so_far, *Options.of(context=options.get("context")).context]
         if not (resumes and told):
             options["files"] = [*(options.get("files") or ()), *files]
         if resumes:
-            lost = await records.asks.under(turn.run_id)
+            lost = await self._setup.records.asks.under(turn.run_id)
             return briefing.resumption(ask for ask in lost if ask.event["request_id"] in resumes)
         return text
+
+    async def _turns(self, text: str) -> AsyncIterator[tuple[str | None, str]]:
+        if self._owner.active.resumes:
+            yield text, self._journal.reply
+        async for run in self._setup.records.backwards(self._owner.thread.history[:-1]):
+            yield run.message, run.reply
+
+
+def _common(lists: list[Iterable[str]]) -> list[str]:
+    """The tools that every list allows."""
+    named = [set(each) for each in lists]
+    return sorted(name for name in set().union(*named) if all({name, "*"} & each for each in named))
 
 
 def _binding(session_id: str, place: Place) -> Binding:

@@ -13,6 +13,7 @@ from opencode_rx.events import Result
 from opencode_rx.sessions import Binding
 
 QUEUE_LIMIT = 1000
+THREAD_LIMIT = 10_000  # runs. Their ids are in the record that each turn rewrites.
 
 
 def title_of(message: str) -> str:
@@ -29,12 +30,27 @@ def holds(thread: ThreadRecord, run_id: str) -> bool:
     return run_id in thread.queue or run_id in thread.history or run_id in thread.dropped
 
 
+def is_wake(run_id: str) -> bool:
+    return "~" in run_id  # a chosen id cannot have one
+
+
+def next_wake(run_id: str) -> str:
+    first, _, number = run_id.partition("~")
+    return f"{first}~{int(number or 0) + 1}"
+
+
 def start(thread: ThreadRecord, active: Active) -> ThreadRecord:
     return evolve(thread, active=active, history=(*thread.history, active.run_id), updated_at=now())
 
 
+def _check_room(thread: ThreadRecord) -> None:
+    if len(thread.history) + len(thread.dropped) + len(thread.queue) >= THREAD_LIMIT:
+        raise Invalid(f"A thread holds {THREAD_LIMIT:,} messages at most. Start a new one.")
+
+
 def submit(thread: ThreadRecord, run_id: str, mode: Mode) -> ThreadRecord:
     """On an idle thread the message starts, ahead of a paused queue."""
+    _check_room(thread)
     if mode == "interrupt":
         thread = evolve(thread, paused=None)
     if not thread.active:
@@ -48,9 +64,10 @@ def submit(thread: ThreadRecord, run_id: str, mode: Mode) -> ThreadRecord:
     return evolve(thread, queue=(run_id, *thread.queue), active=evolve(thread.active, stop="interrupted"))
 
 
-def redo(thread: ThreadRecord, old: str, new: str) -> ThreadRecord:
+def redo(thread: ThreadRecord, seen: tuple[str, ...], old: str, new: str) -> ThreadRecord:
     """`new` takes the place of `old` and all after it, in a session that never saw them."""
-    if thread.active or old not in thread.history:
+    _check_room(thread)
+    if thread.active or thread.history != seen:
         raise Busy("The thread has a run under way.")
     cut = thread.history.index(old)
     thread = evolve(thread, history=thread.history[:cut], dropped=thread.dropped + thread.history[cut:])
@@ -66,14 +83,14 @@ def bind(thread: ThreadRecord, session: Binding | None) -> ThreadRecord:
 
 def commit(thread: ThreadRecord, session: Binding, prompt_id: str) -> ThreadRecord:
     assert thread.active
-    return evolve(bind(thread, session), adrift=False, active=evolve(thread.active, prompt_id=prompt_id))
+    active = evolve(thread.active, prompt_id=prompt_id, began=thread.active.began or now())
+    return evolve(bind(thread, session), adrift=False, active=active)
 
 
 def resume(thread: ThreadRecord, lost: tuple[str, ...], since: int) -> ThreadRecord:
     assert thread.active
-    return evolve(
-        thread, told=True, active=Active(thread.active.run_id, thread.active.stop, resumes=lost, since=since)
-    )
+    active = evolve(thread.active, prompt_id=None, wake=0, resumes=lost, since=since)
+    return evolve(thread, told=True, active=active)
 
 
 def stop(thread: ThreadRecord, run_id: str, why: Stop) -> ThreadRecord:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, Literal, cast
 
 from attrs import Factory, evolve, field, frozen
@@ -15,7 +15,8 @@ from opencode_rx.sessions import Binding
 from opencode_rx.store import Store
 from opencode_rx.values import Answer
 
-Stop = Literal["cancelled", "interrupted", "quota_exceeded", "unpriced"]
+Stop = Literal["cancelled", "interrupted", "quota_exceeded", "unpriced", "timeout"]
+_PAGE = 32
 
 
 def now() -> int:
@@ -36,6 +37,7 @@ class Active:
     wake: int = 0  # which of the prompt's wake-ups this is; 0 is its own turn
     resumes: tuple[str, ...] = ()  # asks that OpenCode lost in a restart, from whose decisions we go on
     since: int = 0  # the log up to here is from before that restart
+    began: int | None = None  # when its first prompt was sent: `timeout` counts from here
 
 
 @frozen
@@ -58,7 +60,7 @@ class ThreadRecord:
     told: bool = False  # whether the session has had the conversation so far
     adrift: bool = False  # whether we lost sight of its last turn, which may still be under way
     former: tuple[Binding, ...] = ()
-    remembered: dict[str, str | None] = Factory(dict)  # who approved, by digest of action and resource
+    remembered: dict[str, str | None] = Factory(dict)  # who approved, by digest of what is covered
     deleted: bool = False
 
     @property
@@ -84,6 +86,7 @@ class RunRecord:
     result: dict[str, Any] | None = None  # the event; set once
     reply: str = ""
     deleted: bool = False  # with its thread. The id stays taken.
+    senders: tuple[str, ...] = ()  # the claims that may have put it in its thread
 
     @property
     def outcome(self) -> Result | None:
@@ -126,6 +129,7 @@ class Claim:
     worker: str
     actor_id: str
     thread_id: str
+    run_id: str | None = None  # one that is being sent or unqueued, for an heir to tidy up after
 
 
 class Records:
@@ -137,6 +141,7 @@ class Records:
         self.runs = Table(store, "run", RunRecord)  # run
         self.files = Table(store, "files", list[Attachment])  # run
         self.asks = Table(store, "ask", AskRecord)  # run, request
+        self.waiting = Table(store, "waiting", tuple[str, str])  # role, run, request: the last two
         self.ledger = Table(store, "ledger", LedgerRow)  # actor, thread, call
         self.claims = Table(store, "claim", Claim)  # actor, claim
         self.workers = Table(store, "worker", str)  # worker; expires with the lease
@@ -152,3 +157,9 @@ class Records:
 
     async def load(self, run_ids: Iterable[str]) -> list[RunRecord]:
         return [run for run in await asyncio.gather(*map(self.runs.get, run_ids)) if run and not run.deleted]
+
+    async def backwards(self, run_ids: Sequence[str]) -> AsyncIterator[RunRecord]:
+        """The last first, for a reader that needs only the end of a long thread."""
+        for end in range(len(run_ids), 0, -_PAGE):
+            for run in reversed(await self.load(run_ids[max(end - _PAGE, 0) : end])):
+                yield run

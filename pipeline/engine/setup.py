@@ -1,5 +1,6 @@
 """What the parts of one engine share."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from opencode_rx.engine.host import Host, Turn
 from opencode_rx.engine.ledger import Ledger
 from opencode_rx.engine.records import Records, RunRecord, log_of, now
 from opencode_rx.engine.tools import AppTools
+from opencode_rx.engine.values import Attachment
 from opencode_rx.errors import ConflictError
 from opencode_rx.events import Ui
 from opencode_rx.values import Scope
@@ -24,16 +26,17 @@ class Setup:
     tools: AppTools | None
     ask_timeout: float
 
+    async def files(self, run: RunRecord) -> list[Attachment]:
+        return (await self.records.files.get(run.id) if run.files else None) or []
+
     async def turn(self, run: RunRecord) -> Turn:
-        files = run.files and await self.records.files.get(run.id)
-        push = partial(self._push, run.id)
-        return Turn(
-            run.id, run.thread_id, run.actor, run.message, tuple(files or ()), run.agent, run.context, push
-        )
+        files, push = tuple(await self.files(run)), partial(self._push, run.id)
+        context = deepcopy(run.context)  # a hook may hang anything on it, and the record is stored again
+        return Turn(run.id, run.thread_id, run.actor, run.message, files, run.agent, context, push)
 
     async def _push(self, run_id: str, session: str | None, id: str, component: str, props: Any) -> None:
         """It needs no fence: the process that serves a tool may not be the one that owns the run."""
-        if not isinstance(props := checks.plain("props", props), dict):
+        if not isinstance(props := checks.json("props", props), dict):
             raise Invalid("props must be a dict.")
         event = Ui(
             Scope(session, session), now(), checks.text("id", id), checks.text("component", component), props

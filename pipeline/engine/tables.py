@@ -59,13 +59,16 @@ class Table(Generic[T]):
     async def delete(self, *key: str, version: int | None = None) -> None:
         await self._store.delete(name(self._table, *key), version=version)
 
-    async def create(self, value: T, *key: str) -> T:
-        """Stores and returns `value`, or returns the one that was there first."""
-        try:
+    async def create(
+        self, value: T, *key: str, otherwise: Callable[[T], T | Awaitable[T]] | None = None
+    ) -> T:
+        """Stores and returns `value`. If one was there first, it returns that, as `otherwise` changes it."""
+        with suppress(ConflictError):
             await self.put(value, *key, version=0)
-        except ConflictError:
-            return await self.update(lambda held: value if held is None else held, *key)
-        return value
+            return value
+        return await self.update(
+            lambda held: value if held is None else otherwise(held) if otherwise else held, *key
+        )
 
     async def update(self, change: Change[T], *key: str) -> T:
         """Compare-and-set: `change` runs again if another writer gets in between."""

@@ -50,7 +50,7 @@ class Tool:
         }
 
     def permits(self, agent: Agent, roles: Collection[str]) -> bool:
-        listed = agent.tools is None or self.name in agent.tools
+        listed = agent.tools is None or not {self.name, "*"}.isdisjoint(agent.tools)
         return listed and not (self.roles and self.roles.isdisjoint(roles))
 
     def parse(self, arguments: object) -> dict[str, Any]:
@@ -106,6 +106,10 @@ class AppTools:
         self.named[name] = tool
         return function
 
+    def known_as(self, name: str) -> str:
+        """What a run's rules call the tool, whether or not it is one of ours."""
+        return f"{SERVER}_{name}" if name in self.named else name
+
     def behind(self, action: str) -> str | None:
         """The name of the tool that a permission's action stands for, if it is one of ours."""
         server, _, name = action.partition("_")
@@ -114,7 +118,7 @@ class AppTools:
     def rules(self, agent: Agent, roles: Collection[str]) -> list[Rule]:
         """They shape what the model is offered. It is the route that enforces them."""
         return [Rule(f"{SERVER}_*", "deny")] + [
-            Rule(f"{SERVER}_{tool.name}", "ask" if tool.action else "allow")
+            Rule(self.known_as(tool.name), "ask" if tool.action else "allow")
             for tool in self.named.values()
             if tool.permits(agent, roles)
         ]

@@ -16,10 +16,14 @@ Mode = Literal["queue", "interrupt", "refuse"]
 Pause = Literal["failed", "cancelled", "quota_exceeded"]
 
 
+def is_name(value: object) -> bool:
+    return isinstance(value, str) and value.isprintable() and 0 < len(value) <= 256
+
+
 def _names(given: Iterable[str]) -> tuple[str, ...]:
     names = (given,) if isinstance(given, str) else tuple(given)
-    if not all(isinstance(name, str) for name in names):
-        raise Invalid(f"Expected a list of names, not {given!r:.80}.")
+    if not all(is_name(name) for name in names):
+        raise Invalid(f"Expected names of 1 to 256 printable characters, not {given!r:.80}.")
     return names
 
 
@@ -35,7 +39,7 @@ class Actor:
     roles: tuple[str, ...] = field(default=(), converter=_names)
 
     def __attrs_post_init__(self) -> None:
-        if not (isinstance(self.id, str) and self.id.isprintable() and 0 < len(self.id) <= 256):
+        if not is_name(self.id):
             raise Invalid(f"An actor's id is 1 to 256 printable characters, unlike {self.id!r:.80}.")
 
 

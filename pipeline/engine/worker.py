@@ -16,15 +16,17 @@ from attrs import evolve
 from opencode_rx.engine.errors import NotFound
 from opencode_rx.engine.records import Claim, Records, ThreadRecord
 from opencode_rx.errors import ConflictError, Error
+from opencode_rx.shutdown import together
 
 T = TypeVar("T")
 Change = Callable[[ThreadRecord | None], Awaitable[ThreadRecord]]
+Duty = Callable[[Claim], Awaitable[None]]
 log = logging.getLogger("opencode_rx.engine")
 
 
 class Worker:
-    def __init__(self, records: Records, lease: float, drive: Callable[[Claim], Awaitable[None]]) -> None:
-        self._records, self._lease, self._drive = records, lease, drive
+    def __init__(self, records: Records, lease: float, drive: Duty, tidy: Duty) -> None:
+        self._records, self._lease, self._drive, self._tidy = records, lease, drive, tidy
         self._id = uuid4().hex
         self._version = 0
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -55,9 +57,14 @@ class Worker:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def change(self, actor_id: str, thread_id: str, change: Change) -> ThreadRecord:
-        """Changes a thread, and becomes its owner if that leaves work which nobody owns."""
-        claim = Claim(uuid4().hex, self._id, actor_id, thread_id)
+    def claim(self, actor_id: str, thread_id: str, run_id: str | None = None) -> Claim:
+        return Claim(uuid4().hex, self._id, actor_id, thread_id, run_id)
+
+    async def change(self, claim: Claim, change: Change, *first: Coroutine[Any, Any, object]) -> ThreadRecord:
+        """Changes a thread, and becomes its owner if that leaves work which nobody owns.
+
+        `first` shares the claim's trip to the store.
+        """
 
         async def owned(held: ThreadRecord | None) -> ThreadRecord:
             thread = await change(held)
@@ -65,8 +72,11 @@ class Worker:
 
         self.claims.add(claim)
         try:
-            await self._records.claims.put(claim, actor_id, claim.id)
-            return await self._records.threads.update(owned, actor_id, thread_id)
+            await together([self._records.claims.put(claim, claim.actor_id, claim.id), *first])
+            return await self._records.threads.update(owned, claim.actor_id, claim.thread_id)
+        except Exception:
+            await self._tidy(claim)  # now, so that a refused id is free when its caller hears of it
+            raise
         finally:
             if self._running:
                 self.spawn(self._hold(claim))
@@ -76,6 +86,7 @@ class Worker:
         while claim in self.claims:
             try:
                 await self._drive(claim)
+                await self._tidy(claim)
                 await self._records.claims.delete(claim.actor_id, claim.id)
                 self.claims.remove(claim)
             except Exception:
@@ -113,5 +124,6 @@ class Worker:
             return evolve(thread, owner=None) if thread.owner == stray.id else thread
 
         with suppress(NotFound):
-            await self.change(stray.actor_id, stray.thread_id, disown)
+            await self.change(self.claim(stray.actor_id, stray.thread_id), disown)
+        await self._tidy(stray)
         await self._records.claims.delete(stray.actor_id, stray.id)

@@ -3,9 +3,21 @@ import asyncio
 import pytest
 
 import opencode_rx as oc
-from opencode_rx import testing
-from opencode_rx.engine import Actor, Allow, Ask, Deny, Forbidden, Host, Invalid, NotFound, TooLate
-from opencode_rx.testing import Step, assert_invariants, tools
+from opencode_rx.engine import (
+    ASK_FIRST,
+    Actor,
+    Allow,
+    Ask,
+    Deny,
+    Engine,
+    Forbidden,
+    Host,
+    Invalid,
+    NotFound,
+    TooLate,
+    judge,
+)
+from opencode_rx.testing import ScriptedModel, Step, assert_invariants, offline, tools
 from tests.engine.support import ADA, BOB, decisions, log, nth, of, turn
 
 
@@ -68,12 +80,15 @@ async def test_a_skipped_question_ends_as_the_server_allows(opencode, real):
     assert events[-1].status == {1: "declined", 2: "completed"}[opencode.major]
 
 
-async def test_parallel_subagents_ask_at_once_and_are_decided_in_any_order(binary, start):
-    asking = {
-        "agent": {"general": {"permission": dict.fromkeys(("bash", "edit", "webfetch", "websearch"), "ask")}}
-    }
-    async with testing.scripted_server(binary, config=lambda major: asking if major == 1 else {}) as opencode:
-        engine, model = await start(opencode.server), opencode.model
+async def test_a_launched_servers_subagents_ask_at_once_and_its_denials_hold(binary, store, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (folder := tmp_path / "project").mkdir()
+    rules = [*ASK_FIRST, oc.Rule("shell", "deny", "touch never")]
+    async with (
+        ScriptedModel() as model,
+        oc.launch(folder, binary=binary, config=model.config, env=offline(home), permissions=rules) as server,
+        Engine(store, Host(server), ask_timeout=60) as engine,
+    ):
         children = [tools.subagent(shell(model, f"touch {name}")) for name in "ab"]
         run = await engine.send(ADA, model.script(Step("", *children), "Both done."))
         await nth(engine, run, oc.ApprovalRequested, 2)
@@ -83,8 +98,34 @@ async def test_parallel_subagents_ask_at_once_and_are_decided_in_any_order(binar
         await engine.reject(ADA, run.id, asks["touch a"].request_id)
 
         assert_invariants(await log(engine, run))
-        assert [(opencode.directory / name).exists() for name in "ab"] == [False, True]
+        assert [(folder / name).exists() for name in "ab"] == [False, True]
         assert len({row.subagent_task_id for row in await engine.ledger(ADA)}) == 3
+
+        events = await log(engine, await engine.send(ADA, shell(model, "touch never")))
+        assert decisions(events) == [] and of(events, oc.ToolResult)[0].is_error
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_server_whose_subagents_would_not_ask_has_none_and_says_so(opencode, real):
+    child = tools.subagent(shell(opencode.model, "touch ran"))
+    events = await log(real, await real.send(ADA, opencode.model.script(Step("", child), "Done.")))
+
+    assert "delegation_denied" in [warning.kind for warning in of(events, oc.WarningEvent)]
+    assert not (opencode.directory / "ran").exists()
+
+
+async def test_refusing_one_of_two_parallel_calls_leaves_the_other_to_be_approved(opencode, real):
+    script = opencode.model.script(Step("", tools.shell("touch a"), tools.shell("touch b")), "Done.")
+    run = await real.send(ADA, script)
+    await nth(real, run, oc.ApprovalRequested, 2)
+    asks = {ask.request.resources[0]: ask.request.request_id for ask in await real.asks(ADA)}
+    await real.reject(ADA, run.id, asks["touch a"])
+    await nth(real, run, oc.ApprovalSettled)
+    await real.approve(ADA, run.id, asks["touch b"])
+
+    assert_invariants(events := await log(real, run))
+    assert decisions(events) == [("rejected", "ada"), ("approved", "ada")] and events[-1].output == "Done."
+    assert [path.name for path in opencode.directory.iterdir()] == ["b"]
 
 
 async def test_an_ask_answered_in_opencodes_own_interface_settles_here(opencode, real):
@@ -116,6 +157,62 @@ async def test_remember_covers_that_action_on_those_resources_in_that_thread(ope
     assert not (opencode.directory / "b").exists()
 
 
+async def test_a_remembered_command_covers_no_redirection_and_no_other_directory(opencode, real):
+    (other := opencode.directory / "other").mkdir()
+    elsewhere = [(name, {"command": "touch a", "workdir": str(other)}) for name in ("bash", "shell")]
+    calls = *map(tools.shell, ("touch a", "(touch a) > b", "cd other && touch a")), tools.ToolCall(*elsewhere)
+    run = await real.send(ADA, opencode.model.script(*[Step("", call) for call in calls], "Done."))
+    await real.approve(ADA, run.id, (await nth(real, run, oc.ApprovalRequested)).request_id, remember=True)
+    for n in 2, 3, 4:
+        await real.reject(ADA, run.id, (ask := await nth(real, run, oc.ApprovalRequested, n)).request_id)
+
+    assert_invariants(await log(real, run))
+    assert ask.arguments["workdir"] == str(other)
+    assert sorted(opencode.directory.rglob("*")) == [opencode.directory / "a", other]
+
+
+async def test_what_is_remembered_stays_in_its_directory(fake, server, start):
+    class Moving(Host):
+        async def directory(self, turn):
+            return turn.context
+
+    engine = await start(Moving(server))
+    for folder in "/one", "/two":
+        run = await engine.send(ADA, shell(fake, "rm *"), thread_id="one", create=True, context=folder)
+        ask = await nth(engine, run, oc.ApprovalRequested)
+        await engine.approve(ADA, run.id, ask.request_id, remember=True)
+        await engine.result(ADA, run.id)
+
+
+async def test_a_policy_that_never_answers_denies(fake, server, start, monkeypatch):
+    class Stuck(Host):
+        async def policy(self, turn, request):
+            await asyncio.Future()
+
+    monkeypatch.setattr(judge, "HOOK_TIMEOUT", 0.01)
+    engine = await start(Stuck(server))
+    assert decisions(await log(engine, await engine.send(ADA, shell(fake, "ls")))) == [("rejected", "policy")]
+
+
+async def test_a_roles_asks_are_found_without_reading_other_threads(fake, server, store, start, monkeypatch):
+    engine = await start(policy(server, lambda ask: Ask("admin" if ask.resources == ("rm",) else None)))
+    boss, read, get = Actor("eve", ["admin", "admin", "staff"]), [], store.get
+    runs = [
+        (who, await engine.send(who, shell(fake, c))) for who, c in ((boss, "rm"), (ADA, "rm"), (BOB, "ls"))
+    ]
+    for who, run in runs:
+        await nth(engine, run, oc.ApprovalRequested, actor=who)
+    monkeypatch.setattr(store, "get", lambda key: read.append(key) or get(key))
+
+    asks = await engine.asks(boss)
+    assert [ask.actor_id for ask in asks] == ["eve", "ada"]
+    assert not any("bob" in key or runs[2][1].id in key for key in read)
+    for ask in asks:
+        await engine.approve(boss, ask.run_id, ask.request.request_id)
+        await engine.result(Actor(ask.actor_id), ask.run_id)
+    assert await store.records("engine/waiting/") == []
+
+
 async def test_a_policy_sees_the_arguments_and_allows_or_denies(opencode, start):
     def decide(request):
         return Allow() if request.arguments["command"] == "touch yes" else Deny("Not on my watch.")
@@ -129,7 +226,17 @@ async def test_a_policy_sees_the_arguments_and_allows_or_denies(opencode, start)
     assert "Not on my watch." in opencode.model.requests[-1].last
 
 
-@pytest.mark.parametrize("decide", [lambda _: 1 / 0, lambda _: True, lambda _: Allow])
+@pytest.mark.parametrize(
+    "decide",
+    [
+        lambda _: 1 / 0,
+        lambda _: True,
+        lambda _: Allow,
+        lambda _: Deny(ValueError()),
+        lambda _: Ask(["admin"]),
+        lambda _: Ask(timeout=float("inf")),
+    ],
+)
 async def test_a_broken_policy_denies(fake, server, decide, start):
     engine = await start(policy(server, decide))
     assert decisions(await log(engine, await engine.send(ADA, shell(fake, "ls")))) == [("rejected", "policy")]

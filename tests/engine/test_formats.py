@@ -3,21 +3,25 @@
 import json
 from pathlib import Path
 
+import msgspec
+
 import opencode_rx as oc
-from opencode_rx.engine import Attachment, Host, Quota, ledger
+from opencode_rx.engine import Actor, Attachment, Host, Quota, ledger
+from opencode_rx.engine.records import Records
 from opencode_rx.testing import Step, tools
 from tests.engine.support import ADA, decisions, log
 
+SAMPLE = json.loads((Path(__file__).parent / "formats/1.json").read_text())
+
 
 async def test_a_thread_of_format_1_goes_on_from_its_open_approval(fake, server, store, monkeypatch, start):
-    sample = json.loads((Path(__file__).parent / "formats/1.json").read_text())
-    for key, value in sample["records"].items():
+    for key, value in SAMPLE["records"].items():
         await store.put(key, value)
-    for name, stream in sample["streams"].items():
+    for name, stream in SAMPLE["streams"].items():
         await store.append(name, map(oc.from_dict, stream["events"]), end=stream["ended"])
-    for account, sums in sample["sums"].items():
+    for account, sums in SAMPLE["sums"].items():
         await store.add(account, "sample", sums)
-    monkeypatch.setattr(ledger, "now", lambda: sample["records"]["engine/run/done"]["created_at"])
+    monkeypatch.setattr(ledger, "now", lambda: SAMPLE["records"]["engine/run/done"]["created_at"])
     fake.answer(Step("", tools.shell("ls")), "Done.")
     seen = []
 
@@ -32,8 +36,8 @@ async def test_a_thread_of_format_1_goes_on_from_its_open_approval(fake, server,
         == sum(row.usage.tokens for row in await engine.ledger(ADA))
         == 2100
     )
-    (ask,) = await engine.asks(ADA)
-    await engine.approve(ADA, "waiting", ask.request.request_id)
+    (ask,) = await engine.asks(boss := Actor("eve", ["admin"]))
+    await engine.approve(boss, "waiting", ask.request.request_id)
 
     assert (await engine.result(ADA, "waiting")).error is None
     assert decisions(await log(engine, await engine.run(ADA, "queued"))) == [
@@ -41,3 +45,16 @@ async def test_a_thread_of_format_1_goes_on_from_its_open_approval(fake, server,
     ]  # remembered
     assert [run.reply for run in await engine.history(ADA, "thread")] == ["One.", "Done.", "Done."]
     assert seen[-1] == (("staff",), {"page": 1}, ("read",), (Attachment("a.txt", b"heron"),))
+
+
+async def test_no_field_of_format_1_is_lost_when_its_record_is_stored_again(store):
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(key in new and holds(new[key], value) for key, value in old.items())
+        return new == old
+
+    tables = {table._table: table for table in vars(Records(store)).values() if table is not store}
+    for key, value in SAMPLE["records"].items():
+        await store.put(key, value)
+        _, table, *parts = key.split("/")
+        assert holds(json.loads(msgspec.json.encode(await tables[table].get(*parts))), value), key

@@ -164,3 +164,15 @@ async def test_an_unreachable_server_fails_the_run(fake, engine):
     run = await turn(engine, "Hello")
     await fake.start()
     assert (run.status, run.error.phase) == ("failed", "init")
+
+
+async def test_what_a_hook_hangs_on_the_context_or_fails_with_cannot_hold_the_thread(server, start):
+    async def before_prompt(self, turn):
+        turn.context["lock"] = asyncio.Lock()
+
+    async def before_settle(self, turn, result):
+        return oc.Failure("unsafe", ValueError("not text"))
+
+    engine = await start(host(server, before_prompt=before_prompt, before_settle=before_settle))
+    run = await turn(engine, "Hello", context={})
+    assert (run.status, run.error.kind) == ("failed", "unsafe")

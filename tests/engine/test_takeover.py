@@ -13,7 +13,7 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx import stores
-from opencode_rx.engine import Engine, Host, Quota
+from opencode_rx.engine import Engine, Host, Quota, job, records
 from opencode_rx.engine.journal import Journal
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, assert_exact_ledger, decisions, eventually, log, nth, text
@@ -199,3 +199,25 @@ async def test_a_new_owner_skips_what_is_logged_however_the_deltas_are_cut_and_f
     assert new.fresh([todos, delta(0, "a"), delta(1, "😀cd"), todos]) == [delta(3, "d"), todos]
     with pytest.raises(oc.ConflictError):
         await old.write([delta(3, "d")])
+
+
+async def test_a_runs_timeout_counts_from_its_prompt_whoever_owns_it(fake, server, sqlite_url, monkeypatch):
+    host = Host(server, timeout=3600)
+    async with stores.open(sqlite_url) as store:
+        async with Engine(store, host) as engine:
+            stalls = Stall(), (brief := Stall())
+            late, done = [await engine.send(ADA, fake.script(Step(["Half ", stall]))) for stall in stalls]
+            for run in late, done:
+                await nth(engine, run, oc.TextDelta)
+        brief.release()
+
+        async def one_is_left():
+            return len(await server.client.busy()) == 1
+
+        await eventually(one_is_left)
+        monkeypatch.setattr(job, "now", lambda: records.now() + 3_600_000)
+        async with Engine(store, host) as engine:
+            cut, whole = [await engine.result(ADA, run.id) for run in (late, done)]
+
+    assert (cut.status, cut.error.kind, whole.status) == ("aborted", "timeout", "completed")
+    assert not await server.client.busy()

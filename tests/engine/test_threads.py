@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -15,7 +16,9 @@ from opencode_rx.engine import (
     Place,
     Reused,
     briefing,
+    queue,
 )
+from opencode_rx.engine.setup import Setup
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, BOB, assert_exact_ledger, log, nth, text, turn
 
@@ -69,10 +72,16 @@ async def test_another_server_key_or_boot_id_means_a_new_session(opencode, chang
     assert old.session_id != new.session_id and "heron" in "".join(new.texts("user"))
 
 
-def test_a_long_conversation_is_told_from_its_end_and_says_what_is_left_out():
-    told = briefing.conversation([(f"question {n}", "x" * 50_000) for n in range(10)])
-    assert "first 13 messages are left out" in told and "question 9" in told and "question 6" not in told
-    assert len(told) < briefing.HISTORY_LIMIT + 1000
+async def test_a_long_conversation_is_told_from_its_end_and_no_more_of_it_is_read():
+    numbers = iter(range(9, -1, -1))
+
+    async def turns():
+        for n in numbers:
+            yield f"question {n}", "x" * 50_000
+
+    told = await briefing.conversation(turns())
+    assert "left out" in told and told.index("question 7") < told.index("question 9")
+    assert len(told) < briefing.HISTORY_LIMIT + 1000 and next(numbers) == 5
 
 
 async def test_regenerate_sends_the_stored_message_to_a_model_that_never_saw_the_old_answer(opencode, real):
@@ -230,3 +239,44 @@ async def test_leaving_an_engine_on_the_memory_store_cancels_what_nobody_could_t
     assert (await engine.run(ADA, run.id)).status == "aborted"
     with pytest.raises(oc.Error, match="not running"):
         await engine.send(ADA, "Hello")
+
+
+async def test_a_new_session_is_told_many_short_turns_in_order(fake, server, engine, monkeypatch):
+    for n in range(40):
+        await turn(engine, f"<{n}>", thread_id="long", create=True)
+    told, run = [], server.run
+    monkeypatch.setattr(server, "run", lambda text, **how: told.extend(how["context"]) or run(text, **how))
+    await engine.result(ADA, (await engine.regenerate(ADA, "long")).id)
+
+    assert re.findall(r"<(\d+)>", told[0]) == [str(n) for n in range(39)]
+
+
+async def test_a_full_thread_refuses_more_and_keeps_what_it_has(engine, monkeypatch):
+    monkeypatch.setattr(queue, "THREAD_LIMIT", 2)
+    runs = [await turn(engine, word, thread_id="full", create=True) for word in ("One", "Two")]
+    for more in engine.send(ADA, "Three", thread_id="full"), engine.regenerate(ADA, "full"):
+        with pytest.raises(Invalid, match="Start a new one"):
+            await more
+    assert await engine.history(ADA, "full") == runs
+
+
+async def test_regenerate_drops_no_turn_that_it_did_not_see(engine, monkeypatch):
+    first, files = await turn(engine, "One"), Setup.files
+
+    async def overtaken(setup, run):
+        monkeypatch.undo()
+        await turn(engine, "Two", thread_id=first.thread_id)
+        return await files(setup, run)
+
+    monkeypatch.setattr(Setup, "files", overtaken)
+    with pytest.raises(Busy):
+        await engine.regenerate(ADA, first.thread_id)
+    assert [run.message for run in await engine.history(ADA, first.thread_id)] == ["One", "Two"]
+
+
+@pytest.mark.parametrize(
+    "bad", [{"agent": "plan"}, {"files": None}, {"context": ["x" * (9 << 20)]}], ids=lambda bad: "".join(bad)
+)
+async def test_an_argument_of_the_wrong_kind_or_size_is_invalid(engine, bad):
+    with pytest.raises(Invalid):
+        await engine.send(ADA, "Hello", **bad)

@@ -353,3 +353,15 @@ def test_a_tool_needs_types_and_a_name_of_its_own():
     for function in untyped, shell, opaque, lambda: None:
         with pytest.raises(oc.OptionError):
             AppTools("http://127.0.0.1/tools").read()(function)
+
+
+@only_v2
+async def test_the_hosts_list_of_tools_names_them_as_an_agents_does(app):
+    async def options(turn):
+        return {"tools": ["read", "find_order"]}
+
+    app.host.options = options
+    script = app.model.script(Step("", tools.call("app_find_order", order="A1")), "Found.")
+    for agent in None, Agent(tools=["find_order", "refund"]), Agent(tools=["*"]):
+        events = await log(app.engine, await app.engine.send(ADA, script, agent=agent))
+        assert [result.is_error for result in of(events, oc.ToolResult)] == [False]
