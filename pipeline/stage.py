@@ -5,7 +5,7 @@ stage that wants its type, so a delta does not pay for the stages that ignore it
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from reactivex import Observable, abc
@@ -21,11 +21,11 @@ class Routes(dict[type, Handler]):
     """Where an item of each type goes next. `fail` ends the subscription."""
 
     def __init__(self, find: Callable[[type], Handler], fail: Callable[[Exception], None]) -> None:
-        self._find = find
+        self.find = find
         self.fail = fail
 
     def __missing__(self, kind: type) -> Handler:
-        handler = self[kind] = self._find(kind)
+        handler = self[kind] = self.find(kind)
         return handler
 
 
@@ -51,8 +51,9 @@ class Stage:
     def close(self) -> None:
         """The source has ended, well or badly: emit what is still held."""
 
-    def entrance(self, routes: Routes) -> Handler:
+    def entrance(self) -> Handler:
         """Takes items of any type, as the first stage must."""
+        routes = Routes(partial(Stage.route, self), self.out.fail)
         return lambda item: routes[type(item)](item)
 
     def route(self, kind: type) -> Handler:
@@ -85,7 +86,7 @@ def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
                     error = error or failure
                 observer.on_error(error) if error else observer.on_completed()
 
-            return source.subscribe(stages[0].entrance(routes), end, end, scheduler=scheduler)
+            return source.subscribe(stages[0].entrance(), end, end, scheduler=scheduler)
 
         return Observable(subscribe)
 

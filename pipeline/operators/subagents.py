@@ -4,6 +4,7 @@ from opencode_rx.events import (
     ApprovalRequested,
     ApprovalSettled,
     BaseEvent,
+    Delta,
     Event,
     SubagentCompleted,
     SubagentLinked,
@@ -16,7 +17,7 @@ from opencode_rx.events import (
     WarningEvent,
 )
 from opencode_rx.recent import Recent
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.stage import Handler, Operator, Routes, Stage, on, operator
 from opencode_rx.values import Scope, Status
 
 HOLD_LIMIT = 50_000
@@ -46,6 +47,10 @@ class AttributeSubagents(Stage):
         self._held: dict[Key, list[BaseEvent]] = {}  # a held child's descendants share its list
         self._count = 0
         self._unclaimed: Recent[Key, None] = Recent(4096)
+
+    def route(self, kind: type) -> Handler:
+        """`Unify` asks anew for each part. If that part must wait, its step's start is held already."""
+        return super().route(kind) if self._held or not issubclass(kind, Delta) else self.out[kind]
 
     @on(BaseEvent)
     def _any(self, event: BaseEvent) -> None:

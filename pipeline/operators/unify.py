@@ -14,7 +14,7 @@ class Unify(Stage):
         super().__init__(out)
         self._servers: dict[str, Sessions] = {}
 
-    def entrance(self, routes: Routes) -> Handler:
+    def entrance(self) -> Handler:
         return self._frame  # one call fewer for each frame
 
     @on(object)

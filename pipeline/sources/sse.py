@@ -1,6 +1,7 @@
 """Server-sent events by the WHATWG rules: bytes in any chunking, out comes the data of each event."""
 
 from codecs import BOM_UTF8
+from io import BytesIO
 
 FRAME_LIMIT = 64 * 2**20
 OVERSIZED = b"(oversized)"  # stands in for an event past the limit; known by identity
@@ -21,7 +22,7 @@ class Parser:
             chunk = self._with_lf(chunk)
         pending = self._pending
         if not pending and chunk.endswith(b"\n\n"):
-            return self._events(chunk[:-2])
+            return self._events(chunk)
         scanned = max(len(pending) - 1, 0)
         pending += chunk
         if self._skipping:
@@ -29,7 +30,7 @@ class Parser:
         end = pending.rfind(b"\n\n", scanned)
         events = []
         if end >= 0:
-            events = self._events(bytes(memoryview(pending)[:end]))
+            events = self._events(bytes(memoryview(pending)[: end + 2]))
             del pending[: end + 2]
         if len(pending) > self._limit + len(b"data: \n"):
             del pending[:-1]
@@ -61,12 +62,17 @@ class Parser:
     def _events(self, block: bytes) -> list[bytes]:
         if self._first:
             block, self._first = block.removeprefix(BOM_UTF8), False
-        if block.startswith(b"data: ") and len(block) <= self._limit:
-            events = block[6:].split(b"\n\ndata: ")
-            if b"\n" not in b"".join(events):  # nothing but one-line events, as OpenCode sends
-                return events
+        lines = BytesIO(block).readlines()
+        if len(block) <= self._limit and _are_plain(lines):
+            return [line[6:-1] for line in lines[::2]]
         found = (_data(event) for event in block.split(b"\n\n"))
         return [data if len(data) <= self._limit else OVERSIZED for data in found if data is not None]
+
+
+def _are_plain(lines: list[bytes]) -> bool:
+    """Whether `data: ` lines and blank ones take turns, which is all that OpenCode sends."""
+    heads = lines[::2]
+    return lines[1::2].count(b"\n") == len(heads) and min(heads)[:6] == max(heads)[:6] == b"data: "
 
 
 def _data(event: bytes) -> bytes | None:

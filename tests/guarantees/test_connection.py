@@ -401,3 +401,28 @@ async def test_joining_at_any_moment_gives_the_open_turn_whole_and_not_the_one_b
             assert text(events) == "One Child donetwo", at
             (result,) = of(events, oc.Result)
             assert (result.status, result.usage.output_tokens, len(result.todos)) == ("completed", 200, 1), at
+
+
+@in_virtual_time
+async def test_frames_that_wait_behind_a_read_still_arrive_when_the_server_is_closed(major):
+    recording = record(major, "All of it")
+    async with faked(major) as (fake, server):
+        fake.intercept = lambda request: asyncio.sleep(60)
+        events = collect(server.frames)
+        fake.publish(*recording.frames)
+        await asyncio.sleep(1)
+        assert events == []
+    assert_invariants(events, recording.truth)
+
+
+@in_virtual_time
+async def test_a_server_that_refuses_the_reads_holds_up_no_frame(major):
+    async def refuse(request):
+        return web.Response(status=400, text="ConfigInvalidError")
+
+    async with faked(major) as (fake, server):
+        fake.intercept = refuse
+        events = collect(server.frames)
+        fake.publish(*record(major, "All of it").frames)
+        await asyncio.sleep(0.5)
+        assert (events[0].kind, events[-1].output) == ("repair_failed", "All of it")

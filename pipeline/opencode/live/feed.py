@@ -79,9 +79,17 @@ class Feed:
 
     def interrupt(self, body: Body) -> None:
         """Gives up the read that is under way, and sends `body` after all that was waiting."""
-        waiting = [item for item in self._queue if isinstance(item, Frame) and self.joined.is_set()]
+        self._flush(self.joined.is_set())
+        self.take(self._frame(body))
+
+    def close(self) -> None:
+        self._flush(True)
+        self.end()
+
+    def _flush(self, keep: bool) -> None:
+        waiting = [item for item in self._queue if keep and isinstance(item, Frame)]
         self._stop()
-        for frame in (*waiting, self._frame(body)):
+        for frame in waiting:
             self.take(frame)
 
     def repair(self, read: _Read = _Read.ALL) -> None:
@@ -151,7 +159,7 @@ class Feed:
                 self.fail(error)
                 return []
             except ServerError as error:
-                if (attempt := attempt + 1) == _ATTEMPTS:
+                if (attempt := attempt + 1) == _ATTEMPTS or error.status in (400, 404):
                     return [self._frame(Gap("repair_failed", f"Could not read what was missed. {error}"))]
             except Exception as error:
                 self.end(error)

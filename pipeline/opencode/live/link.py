@@ -50,7 +50,7 @@ class Link:
     async def close(self) -> None:
         self._closed, task = True, self._task
         for feed in list(self._feeds):
-            feed.end()
+            feed.close()
         if task:
             task.cancel()
             await asyncio.wait([task])

@@ -34,7 +34,7 @@ class Part:
 
     def place(self, thinking: bool, silent: bool) -> None:
         self.kind, self.placed = Thinking if thinking else TextDelta, True
-        self._emit = _discard if silent else self._session.out[self.kind]
+        self._emit = _discard if silent else self._session.out.find(self.kind)
 
     def start(self) -> None:
         if self._early is not None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Step:
-    __slots__ = ("_paid", "id", "items", "model", "session", "summary", "todos")
+    __slots__ = ("id", "items", "model", "paid", "session", "summary", "todos")
 
     def __init__(self, session: "Session", id: str, model: str | None, summary: bool) -> None:
         self.session = session
@@ -22,7 +22,7 @@ class Step:
         self.summary = summary  # a compaction's: its text is no answer
         self.items: dict[str, Part | Call] = {}
         self.todos: list[tuple[Todo, ...]] = []
-        self._paid: set[str] = set()
+        self.paid: set[str] = set()
 
     def part(self, id: str, thinking: bool) -> Part:
         part = self.items.get(id)
@@ -39,9 +39,9 @@ class Step:
 
     def pay(self, usage: Usage, key: str = "") -> None:
         """The first call goes by the message's id, which every reader knows, however it learns of it."""
-        if key not in self._paid:
-            call_id = f"{self.id}:{key}" if self._paid else self.id
-            self._paid.add(key)
+        if key not in self.paid:
+            call_id = f"{self.id}:{key}" if self.paid else self.id
+            self.paid.add(key)
             session, source = self.session, "provider" if usage.cost_usd else None
             purpose = "compaction" if self.summary else "step"
             session.meter.count(usage)
@@ -51,7 +51,7 @@ class Step:
         """A request that the provider refused cost nothing. One that was cut cost we know not what."""
         session = self.session
         del session.steps[self.id]
-        if not self._paid and (usage or aborted or self.items):
+        if not self.paid and (usage or aborted or self.items):
             self.pay(usage or UNKNOWN)
         blocks = self._blocks()
         if self.summary:

@@ -95,7 +95,8 @@ class MessageUpdated(Body):
             turn.answered = info.is_last
             if info.error or info.finish:
                 turn.error = info.error.failure if info.error else None
-        spent = usage(info.tokens, info.cost) if info.tokens and info.finish and not info.error else None
+        due = info.finish and not info.error and not step.paid  # its `step-finish` is missing
+        spent = usage(info.tokens, info.cost) if info.tokens and due else None
         step.close(spent, aborted=info.error is not None and info.error.name == "MessageAbortedError")
 
 

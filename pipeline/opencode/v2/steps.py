@@ -1,5 +1,6 @@
 """The events of 2.x that make up a step: its text, its calls, its spend."""
 
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from msgspec import field
@@ -114,6 +115,7 @@ class ReasoningEnded(TextEnded):
     kind = "reasoning"
 
 
+@lru_cache(4096)  # each delta asks, and this is cheaper than formatting and hashing
 def part_id(message_id: str, kind: str, ordinal: int) -> str:
     return f"{message_id}:{kind}:{ordinal}"
 
