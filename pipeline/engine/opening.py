@@ -21,9 +21,10 @@ from opencode_rx.engine.worker import log
 from opencode_rx.errors import OptionError
 from opencode_rx.opencode.ids import new_prompt_id
 from opencode_rx.opencode.options import Options
-from opencode_rx.opencode.permissions import rules
+from opencode_rx.opencode.permissions import Rule, rules
 from opencode_rx.opencode.plan import RefusedError
 from opencode_rx.opencode.run import Run
+from opencode_rx.opencode.server import Server
 from opencode_rx.sessions import Binding
 
 T = TypeVar("T")
@@ -105,8 +106,7 @@ class Opening:
         options: dict[str, Any] = {**await _hook("options", self._host.options(turn))}
         # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
         options["title"] = options.get("title", self._owner.thread.title) if turn.new_session else None
-        launched = place.server.settings.permissions  # again, or what they deny would be asked about
-        options["permissions"] = [*ASK_FIRST, *launched, *rules(options.get("permissions") or ())]
+        options["permissions"] = [*_baseline(place.server), *rules(options.get("permissions") or ())]
         options["agent"] = turn.agent.name or options.get("agent")
         if lists := [each for each in (options.get("tools"), turn.agent.tools) if each is not None]:
             options["tools"] = [tools.known_as(name) if tools else name for name in _common(lists)]
@@ -153,6 +153,12 @@ class Opening:
             yield text, self._journal.reply
         async for run in self._setup.records.backwards(self._owner.thread.history[:-1]):
             yield run.message, run.reply
+
+
+def _baseline(server: Server) -> tuple[Rule, ...]:
+    """A run's rules follow those of `launch`, which must still win. On 1.x a repeat can cost subagents."""
+    launched = server.settings.permissions
+    return () if set(ASK_FIRST) <= set(launched) else (*ASK_FIRST, *launched)
 
 
 def _common(lists: list[Iterable[str]]) -> list[str]:

@@ -17,6 +17,7 @@ from opencode_rx.engine import (
     TooLate,
     judge,
 )
+from opencode_rx.opencode.settings import Settings
 from opencode_rx.testing import ScriptedModel, Step, assert_invariants, offline, tools
 from tests.engine.support import ADA, BOB, decisions, log, nth, of, turn
 
@@ -80,10 +81,10 @@ async def test_a_skipped_question_ends_as_the_server_allows(opencode, real):
     assert events[-1].status == {1: "declined", 2: "completed"}[opencode.major]
 
 
-async def test_a_launched_servers_subagents_ask_at_once_and_its_denials_hold(binary, store, tmp_path):
+async def test_a_launched_servers_subagents_ask_at_once_and_its_other_rules_hold(binary, store, tmp_path):
     (home := tmp_path / "home").mkdir()
     (folder := tmp_path / "project").mkdir()
-    rules = [*ASK_FIRST, oc.Rule("shell", "deny", "touch never")]
+    rules = [*ASK_FIRST, oc.Rule("shell", "allow", "echo *"), oc.Rule("shell", "deny", "touch never")]
     async with (
         ScriptedModel() as model,
         oc.launch(folder, binary=binary, config=model.config, env=offline(home), permissions=rules) as server,
@@ -101,8 +102,21 @@ async def test_a_launched_servers_subagents_ask_at_once_and_its_denials_hold(bin
         assert [(folder / name).exists() for name in "ab"] == [False, True]
         assert len({row.subagent_task_id for row in await engine.ledger(ADA)}) == 3
 
-        events = await log(engine, await engine.send(ADA, shell(model, "touch never")))
-        assert decisions(events) == [] and of(events, oc.ToolResult)[0].is_error
+        events = await log(engine, await engine.send(ADA, shell(model, "echo hi", "touch never")))
+        assert decisions(events) == [] and [each.is_error for each in of(events, oc.ToolResult)] == [
+            False,
+            True,
+        ]
+
+
+async def test_what_launch_denies_is_not_asked_about(fake, server, engine, monkeypatch):
+    given, run = [], server.run
+    server.adopt(Settings(permissions={"shell": "deny"}), {})
+    monkeypatch.setattr(
+        server, "run", lambda text, **how: given.extend(how["permissions"]) or run(text, **how)
+    )
+    await turn(engine, "Hello")
+    assert given == [*ASK_FIRST, oc.Rule("shell", "deny")]
 
 
 @pytest.mark.parametrize("major", [1])
