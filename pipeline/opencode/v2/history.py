@@ -16,7 +16,6 @@ from opencode_rx.usage import UNKNOWN
 
 class Times(Wire):
     created: int | None = None
-    ran: int | None = None
     completed: int | None = None
 
 
