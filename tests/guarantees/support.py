@@ -10,9 +10,11 @@ import reactivex as rx
 
 import opencode_rx as oc
 from opencode_rx import operators as op
-from opencode_rx.testing import FakeServer, Story
+from opencode_rx.testing import FakeServer, Stall, Step, Story, assert_invariants
 from opencode_rx.testing.fake.server import sse
-from tests.recorded import of
+from tests.recorded import of, text
+
+STREAMS = ("/event", "/global/event", "/api/event")
 
 
 class _Impatient(selectors.DefaultSelector):
@@ -85,3 +87,24 @@ def collect(frames):
 async def faked(major, **options):
     async with FakeServer(major, **options) as fake, oc.connect(fake.url, password=fake.password) as server:
         yield fake, server
+
+
+def follow(run):
+    events = []
+    run.events.subscribe(events.append)
+    return events
+
+
+async def stalled(fake, server, *rest, **options):
+    """A run that has said "One " and waits to say "two three"."""
+    stall = Stall()
+    run = server.run(fake.script(Step(["One ", stall, "two ", "three"], *rest), "."), **options)
+    events = follow(run)
+    await until(lambda: text(events) == "One ")
+    return run, events, stall
+
+
+async def whole(run):
+    events = [event async for event in run]
+    assert_invariants(events)
+    return events
