@@ -16,6 +16,10 @@ _FILES = {
     "total.sh": "echo $(($1 + $2))  # price, quantity\n",
     "check.sh": 'total=$(sh total.sh 4 3)\necho "3 items at 4 come to $total"\ntest "$total" = 12\n',
 }
+_CHECK = tools.ToolCall(  # older 1.x releases require the description
+    ("bash", {"command": "sh check.sh", "description": "Run the check"}),
+    ("shell", {"command": "sh check.sh"}),
+)
 _PLAN = ("Find the cause", "Agree on a fix", "Fix it and check again")
 
 
@@ -81,11 +85,11 @@ def _script(model: ScriptedModel, project: Path, delay: float) -> str:
         step("total.sh adds the price to the quantity, where it should multiply them."),
     )
     check = model.script(
-        step("Running the check, to see how it fails.", tools.shell("sh check.sh")),
+        step("Running the check, to see how it fails.", _CHECK),
         step("The check expects 12 for three items at 4 each, and gets 7."),
     )
     fix = step("", _progress(2), tools.edit(project / "total.sh", "$1 + $2", "$1 * $2"))
-    again = step("Now the check again.", tools.shell("sh check.sh"))
+    again = step("Now the check again.", _CHECK)
     leave = step("I changed nothing. To fix it yourself, replace + with * in total.sh.")
     return model.script(
         step(

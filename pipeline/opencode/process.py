@@ -58,7 +58,7 @@ class Process:
         self.url = ""
         self._port = str(port)
         self._config = config
-        self._major: int | None = None
+        self.release: tuple[int, ...] = ()  # known once `major` was asked
         self._guard: subprocess.Popen[bytes] | None = None
         credentials = {"OPENCODE_SERVER_PASSWORD": self.password, "OPENCODE_PASSWORD": None}
         own = {**credentials, "OPENCODE_SERVER_USERNAME": None, "PWD": str(self.directory)}
@@ -73,11 +73,11 @@ class Process:
 
     async def major(self) -> int:
         """The binary's major version."""
-        if self._major is None:
-            said = await self._run(["--version"], self._env, re.compile(r"(\d+)\.\d+\.\d+"))
+        if not self.release:
+            said = await self._run(["--version"], self._env, re.compile(r"(\d+)\.(\d+)\.(\d+)"))
             await self.stop()
-            self._major = int(said[1])
-        return self._major
+            self.release = tuple(map(int, said.groups()))
+        return self.release[0]
 
     def amend(self, more: dict[str, Any]) -> None:
         """Lays `more` over the configuration, from the next start on. That start picks a new port."""

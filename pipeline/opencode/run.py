@@ -31,7 +31,7 @@ from opencode_rx.opencode.notes import Halt
 from opencode_rx.opencode.options import spoken
 from opencode_rx.opencode.plan import RefusedError
 from opencode_rx.opencode.secrecy import Censor, described
-from opencode_rx.opencode.state.turn import NO_ANSWER
+from opencode_rx.opencode.state.turn import NO_ANSWER, STRANDED
 from opencode_rx.opencode.transcript import Transcript
 from opencode_rx.values import Failure, Scope, Status
 
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _UNCONFIRMED = "The server did not confirm the stop, so the turn may still be at work there."
 _UNWATCHED = "A background subagent is still at work, and this run's limits end with its result."
+_UNEXPLAINED = NO_ANSWER.message, STRANDED.message  # how a turn ends that 1.x aborted without a word
 
 
 class Run:
@@ -175,7 +176,7 @@ class Run:
             self._answering.offer(event)
         elif isinstance(event, Settled):
             self._answering.withdraw(event)
-        elif not (self._stopping and isinstance(event, ErrorEvent) and event.kind == NO_ANSWER.kind):
+        elif not (self._stopping and isinstance(event, ErrorEvent) and event.message in _UNEXPLAINED):
             self._tell(event)
             if isinstance(event, ToolUse | ToolResult):
                 self._answering.follow(event)
@@ -189,7 +190,7 @@ class Run:
 
     def _conclude(self, result: Result) -> None:
         if self._stopping:
-            if result.status == "aborted" or (result.error and result.error.kind == NO_ANSWER.kind):
+            if result.status == "aborted" or (result.error and result.error.message in _UNEXPLAINED):
                 result = evolve(result, status="aborted", error=self._limit)
             self._driver.strays |= bool(result.background)
             result = evolve(result, background=())

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from aiohttp.test_utils import unused_port
 
@@ -36,14 +37,17 @@ async def scripted_process(
         home, project = Path(scratch, "home"), Path(scratch, "project")
         home.mkdir()
         project.mkdir()
-        async with (
-            ScriptedModel() as model,
-            Process(
-                directory or project,
-                binary=binary,
-                config=lambda major: overlay(model.config(major), for_version(config, major)),
-                env=offline(home),
-                port=unused_port(),  # 1.x would pick 4096, which another launch can take during a restart
-            ) as process,
-        ):
+
+        def configure(major: int) -> dict[str, Any]:
+            own = model.config(major)
+            if process.release < (1, 18, 34):  # older ones refuse a key that they do not know
+                del own["subagent_depth"]
+            return overlay(own, for_version(config, major))
+
+        model = ScriptedModel()
+        port = unused_port()  # 1.x would pick 4096, which another launch can take during a restart
+        process: Process = Process(
+            directory or project, binary=binary, config=configure, env=offline(home), port=port
+        )
+        async with model, process:
             yield process, model

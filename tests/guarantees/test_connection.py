@@ -178,3 +178,38 @@ async def test_a_consumer_that_stalls_or_raises_holds_up_no_other(major):
             async for _ in stalling:
                 pass
         assert [type(error) for error in errors] == [ZeroDivisionError]
+
+
+@in_virtual_time
+async def test_a_stream_that_the_server_will_not_open_fails_soon_and_says_why(major):
+    async def refuse(request):
+        return web.Response(status=500, text="ConfigInvalidError") if request.path in STREAMS else None
+
+    async with FakeServer(major) as fake:
+        fake.intercept, began = refuse, now()
+        with pytest.raises(oc.ServerError, match="ConfigInvalidError"):
+            async with oc.connect(fake.url):
+                pass
+        assert now() - began < 1
+
+
+@in_virtual_time
+async def test_an_abort_that_leaves_its_message_open_is_still_an_abort():
+    async with faked(1) as (fake, server):
+        run, events, _ = await stalled(fake, server)
+        fake.intercept = go_idle(fake, run.session_id)
+        await run.abort()
+        assert ((await run).status, of(await whole(run), oc.ErrorEvent)) == ("aborted", [])
+        assert text(events) == "One "
+
+
+def go_idle(fake, session):
+    async def intercept(request):
+        if request.path.endswith("/abort"):
+            fake.publish(
+                {"type": "session.status", "properties": {"sessionID": session, "status": {"type": "idle"}}}
+            )
+            return web.json_response(True)
+        return None
+
+    return intercept

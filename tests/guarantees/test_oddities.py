@@ -57,6 +57,12 @@ def parts_before_their_message(frames):
     )
 
 
+def messages_encoded_late(frames):
+    """Every update of a message shows its final state."""
+    final = {info(frame)["id"]: frame for frame in frames if info(frame).get("finish")}
+    return [final.get(info(frame).get("id"), frame) for frame in frames]
+
+
 def no_deltas(frames):
     return [frame for frame in frames if not is_delta(frame)]
 
@@ -151,6 +157,7 @@ ODDITIES = [
     deltas_before_their_part,
     deltas_before_their_message,
     parts_before_their_message,
+    messages_encoded_late,
     no_deltas,
     no_empty_first_part,
     deltas_riding_on_the_whole_part,

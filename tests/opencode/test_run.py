@@ -234,8 +234,8 @@ async def test_a_late_reader_starts_at_the_beginning(opencode):
 
 
 async def test_a_repeated_prompt_id_gives_the_turn_again_and_sends_nothing(opencode):
-    server, model, id, stall = opencode.server, opencode.model, oc.new_prompt_id(), Stall()
-    session = (await server.run(model.script("Earlier"))).session_id
+    server, model, stall = opencode.server, opencode.model, Stall()
+    session, id = (await server.run(model.script("Earlier"))).session_id, oc.new_prompt_id()
     child = tools.subagent(model.script(Step("Child", tools.shell("echo hi")), "Child again"))
     prompt = model.script(Step("One ", child), Step(["Two ", stall, "three"]))
     left = server.run(prompt, session=session, prompt_id=id)

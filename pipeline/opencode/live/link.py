@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 GONE_AFTER = 15  # seconds without a connection, after which open turns fail
 FIRST_FRAME = 10.0  # a starting server may accept a connection and never answer it
+_REFUSALS = (400, 404, 500)  # such as a bad configuration; if the stream never opened, waiting is no use
 
 
 class Link:
@@ -99,17 +100,16 @@ class Link:
         try:
             while True:
                 began = loop.time()
-                frames, clean = await self._connection(failures, resumed)
-                healthy = frames > 1 or (
-                    frames and loop.time() - began > 0.25
-                )  # `server.connected` proves little
+                frames, clean = await self._connection(failures, resumed, patient=resumed or misses < 3)
+                lasted = loop.time() - began > 0.25
+                healthy = frames > 1 or (frames and lasted)  # `server.connected` alone proves little
                 failures = failures + 1 if clean and not healthy else 0
                 misses, resumed = 0 if healthy else misses + 1, resumed or frames > 0
                 await asyncio.sleep(min(0.02 * 2 ** min(misses, 10), 2) * random.uniform(0.5, 1))
         finally:
             clock.cancel()
 
-    async def _connection(self, failures: int, resumed: bool) -> tuple[int, bool]:
+    async def _connection(self, failures: int, resumed: bool, patient: bool) -> tuple[int, bool]:
         """How many frames it carried, and whether the server closed it in good order."""
         frames = 0
         try:
@@ -126,6 +126,8 @@ class Link:
         except AuthError:
             raise
         except (ServerError, TimeoutError) as error:
+            if isinstance(error, ServerError) and error.status in _REFUSALS and not patient:
+                raise
             self._cause = str(error) or "It does not answer."
             return frames, False
         finally:

@@ -157,6 +157,7 @@ class Session:
         """The open step, which this may open. None for one that is over."""
         if id in self.steps or id in self.seen:
             return self.steps.get(id)
+        self._end_steps()
         if self.turn and (self.turn.said or (self.turn.idle and self.turn.error)):
             self.conclude()  # the next turn has overtaken the end of this one
         late = not self.seen
@@ -178,6 +179,7 @@ class Session:
     def idle(self) -> None:
         if self.turn:
             self.turn.idle = True
+            self._end_steps()
             self.settle()
 
     def retry(self, attempt: int, message: str, at: float | None) -> None:
@@ -210,12 +212,18 @@ class Session:
 
     def wind_up(self) -> None:
         """The server, or the parent, has moved on, and may have left no word of this turn's end."""
+        self._end_steps()
         for child in self._foreground():
             child.wind_up()
         if self.turn and self.turn.has_nothing_to_do and not self.steps and not self._foreground():
             self.conclude()
 
+    def _end_steps(self) -> None:
+        for ending in [step.ending for step in self.steps.values() if step.ending]:
+            ending()
+
     def conclude(self) -> None:
+        self._end_steps()
         if turn := self.turn or self.stray:
             self.begin()
             self.halt(*turn.ending(stranded=bool(self.steps)))
@@ -255,6 +263,7 @@ class Session:
         self.asks.cancel_all()
         if self.steps:
             self.meter.stop()
+        self._end_steps()
         for step in list(self.steps.values()):
             step.close(aborted=True)
         for part in self.parts.values():

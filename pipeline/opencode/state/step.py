@@ -1,5 +1,6 @@
 """One assistant message: a model call, with its text and its tool calls."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from opencode_rx.events import AssistantMessage, Compaction, UsageEvent
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Step:
-    __slots__ = ("id", "items", "model", "paid", "session", "summary", "todos")
+    __slots__ = ("ending", "id", "items", "model", "paid", "session", "summary", "todos")
 
     def __init__(self, session: "Session", id: str, model: str | None, summary: bool) -> None:
         self.session = session
@@ -23,6 +24,7 @@ class Step:
         self.items: dict[str, Part | Call] = {}
         self.todos: list[tuple[Todo, ...]] = []
         self.paid: set[str] = set()
+        self.ending: Callable[[], None] | None = None  # it is said to be over, but its parts may be to come
 
     def part(self, id: str, thinking: bool) -> Part:
         part = self.items.get(id)
@@ -51,6 +53,7 @@ class Step:
         """A request that the provider refused cost nothing. One that was cut cost we know not what."""
         session = self.session
         del session.steps[self.id]
+        self.ending = None
         if not self.paid and (usage or aborted or self.items):
             self.pay(usage or UNKNOWN)
         blocks = self._blocks()

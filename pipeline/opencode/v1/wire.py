@@ -1,5 +1,6 @@
 """The events of 1.x, each with what it means."""
 
+from functools import partial
 from typing import Any
 
 from opencode_rx.events import ApprovalRequested, UserInputRequest
@@ -80,7 +81,12 @@ class MessageUpdated(Body):
             session.prompted = False
         elif step := session.step(info.id, info.model, info.agent, info.summary is True):
             self._place(session)
-            if info.time.completed is not None:
+            if info.time.completed is None:
+                return
+            if info.finish and not (info.error or step.paid or (session.turn and session.turn.idle)):
+                # 1.14 can encode a message's first update so late that it shows the end, before any part.
+                step.ending = partial(self._complete, session, step)
+            else:
                 self._complete(session, step)
 
     def _place(self, session: Session) -> None:
