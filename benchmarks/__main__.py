@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-AREAS = ("headline", "consumers", "sessions", "sizes", "memory", "commands", "stores", "engine", "web")
+AREAS = (
+    "headline",
+    "consumers",
+    "sessions",
+    "sizes",
+    "memory",
+    "commands",
+    "options",
+    "stores",
+    "engine",
+    "web",
+)
 ROWS = "from benchmarks.{} import rows\nfor row in rows(): print('|', ' | '.join(row), '|', flush=True)"
 
 print("| What | Measured | Target |\n|---|---|---|", flush=True)
