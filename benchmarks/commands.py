@@ -99,8 +99,3 @@ def rows() -> Iterator[tuple[str, str, str]]:
                 what = f"{' '.join(['replay', *form])}, {frames:,} frames of {version}"
                 yield what, f"{rate:,.0f} frames a CPU second", ""
         yield from console_rows(path)
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(*row, sep=" | ")

@@ -175,9 +175,5 @@ def rows() -> Iterator[tuple[str, str, str]]:
     yield from asyncio.run(measure())
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        asyncio.run({"fake": fake, "crowd": crowd, "doomed": doomed}[sys.argv[1]](*sys.argv[2:]))
-    else:
-        for row in rows():
-            print(*row, sep=" | ")
+if __name__ == "__main__":  # one of the processes that `rows` starts
+    asyncio.run({"fake": fake, "crowd": crowd, "doomed": doomed}[sys.argv[1]](*sys.argv[2:]))

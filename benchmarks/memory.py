@@ -83,8 +83,3 @@ def rows() -> Iterator[tuple[str, str, str]]:
         frames = len(_story().record(major).frames) * SESSIONS // 2
         what = f"{major}.x watcher's memory at {WARM:,} and {SESSIONS:,} sessions, {frames / 1e6:.0f}M frames"
         yield what, f"{resident[WARM]:.0f} MiB, {resident[SESSIONS]:.0f} MiB", "flat"
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(*row, sep="  |  ")

@@ -62,8 +62,3 @@ def rows() -> Iterator[tuple[str, str, str]]:
         yield from asyncio.run(preparing(version))
     yield "pricing a call from a table", pricing(oc.Prices({"claude-sonnet-4-5": oc.Rate(3, 15)})), ""
     yield "pricing a call from genai-prices", pricing(oc.Prices()), ""
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(*row, sep=" | ")

@@ -212,8 +212,3 @@ async def measure(folder: Path, size: int) -> list[Row]:
 def rows(size: int = LONG) -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         yield from asyncio.run(measure(Path(scratch), size))
-
-
-if __name__ == "__main__":
-    for row in rows(*map(int, sys.argv[1:])):
-        print(*row, sep=" | ")

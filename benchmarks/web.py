@@ -194,8 +194,5 @@ def rows() -> Iterator[tuple[str, str, str]]:
     yield from encoder_rows()
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        asyncio.run(play())
-    for row in rows():
-        print(*row, sep=" | ")
+if __name__ == "__main__":  # the process that `rows` starts
+    asyncio.run(play())

@@ -113,3 +113,9 @@ async def test_it_imports_without_hypothesis_or_pytest():
     absent = "import sys; sys.modules.update(hypothesis=None, pytest=None)"
     ended = await execute(sys.executable, "-c", f"{absent}; from opencode_rx.testing import scripted_server")
     assert (ended.status, ended.err) == (0, "")
+
+
+async def test_a_strategy_without_hypothesis_says_what_to_install():
+    absent = "import sys; sys.modules.update(hypothesis=None)"
+    ended = await execute(sys.executable, "-c", f"{absent}; from opencode_rx.testing import recordings")
+    assert "opencode-rx[testing]" in ended.err
