@@ -17,7 +17,7 @@ from reactivex.operators import to_list
 
 import opencode_rx as oc
 from opencode_rx import operators as op, sinks, stores
-from opencode_rx.flow import observe
+from opencode_rx.rx.bridge import observe
 from tests.programs import CHECKOUT, COMMAND, ended, execute, started
 from tests.stores.servers import RedisServer
 

@@ -1,6 +1,14 @@
 from . import operators as operators, sinks as sinks, stores as stores
-from .codec import from_dict as from_dict, from_json as from_json, to_dict as to_dict, to_json as to_json
-from .drain import drain as drain
+from .client.api.base import Reject as Reject
+from .client.api.ids import new_prompt_id as new_prompt_id
+from .client.inputs.files import File as File
+from .client.inputs.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
+from .client.inputs.skills import Skill as Skill
+from .client.launch.launch import available as available, launch as launch
+from .client.options import RunOptions as RunOptions
+from .client.permissions.rules import Rule as Rule
+from .client.run.run import Run as Run
+from .client.server import Server as Server, connect as connect
 from .errors import (
     AuthError as AuthError,
     ConflictError as ConflictError,
@@ -14,7 +22,27 @@ from .errors import (
     SlowConsumerError as SlowConsumerError,
     StoreError as StoreError,
 )
-from .events import (
+from .events.codec import (
+    from_dict as from_dict,
+    from_json as from_json,
+    to_dict as to_dict,
+    to_json as to_json,
+)
+from .events.content import (
+    Choice as Choice,
+    Failure as Failure,
+    InnerCall as InnerCall,
+    Question as Question,
+    Scope as Scope,
+    TextBlock as TextBlock,
+    ThinkingBlock as ThinkingBlock,
+    Todo as Todo,
+    TodoListBlock as TodoListBlock,
+    ToolResultBlock as ToolResultBlock,
+    ToolUseBlock as ToolUseBlock,
+)
+from .events.prices import Prices as Prices, Rate as Rate
+from .events.types import (
     ApprovalRequested as ApprovalRequested,
     ApprovalSettled as ApprovalSettled,
     AssistantMessage as AssistantMessage,
@@ -45,37 +73,14 @@ from .events import (
     UserInputSettled as UserInputSettled,
     WarningEvent as WarningEvent,
 )
-from .flow import iterate as iterate
-from .frames import Frame as Frame
-from .opencode.client import Reject as Reject
-from .opencode.files import File as File
-from .opencode.ids import new_prompt_id as new_prompt_id
-from .opencode.launch import available as available, launch as launch
-from .opencode.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
-from .opencode.options import RunOptions as RunOptions
-from .opencode.permissions import Rule as Rule
-from .opencode.run import Run as Run
-from .opencode.server import Server as Server, connect as connect
-from .opencode.skills import Skill as Skill
-from .prices import Prices as Prices, Rate as Rate
-from .sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
-from .sink import Sink as Sink
+from .events.usage import Usage as Usage
+from .protocol.frames import Frame as Frame
+from .rx.bridge import iterate as iterate
+from .rx.drain import drain as drain
+from .rx.sink import Sink as Sink
 from .sources.chunks import parse as parse
 from .sources.file import from_file as from_file
 from .sources.http import from_sse as from_sse
-from .store import Store as Store
-from .stored import Entry as Entry, Head as Head, Record as Record
-from .usage import Usage as Usage
-from .values import (
-    Choice as Choice,
-    Failure as Failure,
-    InnerCall as InnerCall,
-    Question as Question,
-    Scope as Scope,
-    TextBlock as TextBlock,
-    ThinkingBlock as ThinkingBlock,
-    Todo as Todo,
-    TodoListBlock as TodoListBlock,
-    ToolResultBlock as ToolResultBlock,
-    ToolUseBlock as ToolUseBlock,
-)
+from .storage.base import Store as Store
+from .storage.sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
+from .storage.types import Entry as Entry, Head as Head, Record as Record

@@ -1,5 +1,5 @@
 """The sink that `drain` makes of a plain function."""
 
-from opencode_rx.sink import Callback
+from opencode_rx.rx.sink import Callback
 
 __all__ = ["Callback"]

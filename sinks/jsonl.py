@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import IO, Any
 
-from opencode_rx.codec import to_json
-from opencode_rx.events import Event
+from opencode_rx.events.codec import to_json
+from opencode_rx.events.types import Event
 
 
 class JsonLines:

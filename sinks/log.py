@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from opencode_rx import stores
-from opencode_rx.deltas import merged
-from opencode_rx.events import Event
-from opencode_rx.shutdown import together
-from opencode_rx.store import PAGE, Store
+from opencode_rx.events.deltas import merged
+from opencode_rx.events.types import Event
+from opencode_rx.rx.shutdown import together
+from opencode_rx.storage.base import PAGE, Store
 
 
 def _session(event: Event) -> str:

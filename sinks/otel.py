@@ -15,10 +15,10 @@ from typing import Any
 import msgspec
 from attrs import Factory, define
 
-from opencode_rx import events as ev
 from opencode_rx.errors import Error
-from opencode_rx.usage import Usage
-from opencode_rx.values import Block, TextBlock, ThinkingBlock, ToolUseBlock
+from opencode_rx.events import types as ev
+from opencode_rx.events.content import Block, TextBlock, ThinkingBlock, ToolUseBlock
+from opencode_rx.events.usage import Usage
 
 try:
     from opentelemetry import trace

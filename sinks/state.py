@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from opencode_rx.events import Event
-from opencode_rx.sessions import Sessions
-from opencode_rx.store import Store
+from opencode_rx.events.types import Event
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.sessions import Sessions
 
 
 class State:

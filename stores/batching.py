@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from opencode_rx.errors import StoreError
-from opencode_rx.shutdown import Lasting
+from opencode_rx.rx.shutdown import Lasting
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from itertools import count
 import msgspec
 from attrs import Factory, define
 
-from opencode_rx.events import Event, UsageEvent
-from opencode_rx.store import Store
-from opencode_rx.stored import Append, Entry, Head, Page, Record
+from opencode_rx.events.types import Event, UsageEvent
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.types import Append, Entry, Head, Page, Record
 
 
 @define

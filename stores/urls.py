@@ -6,10 +6,10 @@ from urllib.parse import unquote
 
 from opencode_rx import stores
 from opencode_rx.errors import OptionError
-from opencode_rx.store import Store
+from opencode_rx.storage.base import Store
 
 if TYPE_CHECKING:
-    from opencode_rx.stores.redis.link import Client
+    from opencode_rx.stores.redis.connection import Client
 
 _FORMS = "memory://, sqlite:///relative.db, sqlite:////absolute.db, redis://, rediss:// or redis+cluster://"
 

@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, suppress
 import click
 
 from opencode_rx import ApprovalRequested, Event, Question, Reject, UserInputRequest, sinks
-from opencode_rx.events import Ask
-from opencode_rx.sink import Sink
+from opencode_rx.events.content import Answer
+from opencode_rx.events.types import Ask
+from opencode_rx.rx.sink import Sink
 from opencode_rx.terminal import inert, one_line
-from opencode_rx.values import Answer
 
 _YES, _NO = ("y", "yes"), ("n", "no")
 _HINTS = {

@@ -8,7 +8,7 @@ import click
 
 from opencode_rx import UserInputRequest, launch, sinks, stores
 from opencode_rx.cli.turn import play
-from opencode_rx.shutdown import before_sigterm
+from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.testing import ScriptedModel, Step, Tokens, offline, scripted_server, tools
 
 _PROMPT = "The check fails. Find out why, and fix it."

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
+from opencode_rx.client.inputs.mcp import LocalMcp, Mcp, RemoteMcp
+from opencode_rx.client.permissions.rules import Effect, Rule
 from opencode_rx.errors import OptionError
-from opencode_rx.opencode.mcp import LocalMcp, Mcp, RemoteMcp
-from opencode_rx.opencode.permissions import Effect, Rule
-from opencode_rx.prices import Prices, Rate
+from opencode_rx.events.prices import Prices, Rate
 
 F = TypeVar("F", bound=Callable[..., Any])
 _RULE: dict[str, Any] = {"metavar": "TOOL[=PATTERN]", "multiple": True}

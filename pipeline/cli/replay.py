@@ -4,9 +4,10 @@ from collections import deque
 import click
 from reactivex.operators import do_action
 
-from opencode_rx import Event, drain, from_file, operators as op
+from opencode_rx import Event, from_file, operators as op
 from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.storing import store_options, store_sinks
+from opencode_rx.rx.drain import drain
 from opencode_rx.terminal import one_line
 
 

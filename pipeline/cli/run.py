@@ -9,8 +9,8 @@ from opencode_rx.cli import absolute, flags
 from opencode_rx.cli.output import json_option, output
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.cli.turn import play
-from opencode_rx.opencode.options import AT_LAUNCH, Options
-from opencode_rx.opencode.settings import LaunchOptions
+from opencode_rx.client.launch_options import LaunchOptions
+from opencode_rx.client.options import AT_LAUNCH, Options
 
 
 @click.command()

@@ -14,7 +14,7 @@ from opencode_rx import Result, connect, launch, stores
 from opencode_rx.cli import absolute
 from opencode_rx.cli.storing import STORE_URLS
 from opencode_rx.engine import ASK_FIRST, Actor, Engine, Host, Turn
-from opencode_rx.shutdown import before_sigterm
+from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
 from opencode_rx.web import application, bearer
 

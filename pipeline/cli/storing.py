@@ -9,7 +9,7 @@ import click
 from opencode_rx import sinks, stores
 
 if TYPE_CHECKING:
-    from opencode_rx.sink import Sink
+    from opencode_rx.rx.sink import Sink
 
 F = TypeVar("F", bound=Callable[..., Any])
 

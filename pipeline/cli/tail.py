@@ -7,9 +7,9 @@ import click
 from opencode_rx import sinks, stores
 from opencode_rx.cli.output import json_option, until_interrupted
 from opencode_rx.cli.storing import source_option
-from opencode_rx.codec import to_json
 from opencode_rx.errors import StoreError
-from opencode_rx.store import Store
+from opencode_rx.events.codec import to_json
+from opencode_rx.storage.base import Store
 
 
 @click.command()
@@ -45,6 +45,6 @@ async def _lines(store: Store, name: str, after: int | None, follow: bool) -> No
 
 
 async def _transcript(store: Store, name: str, after: int | None, follow: bool) -> None:
-    from opencode_rx import drain  # it imports RxPY, which --json does not need
+    from opencode_rx.rx.drain import drain
 
     await drain(store.observe(name, after, follow=follow), sinks.Console())

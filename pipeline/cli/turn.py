@@ -4,10 +4,10 @@ import asyncio
 import signal
 from typing import Any
 
-from opencode_rx import drain
 from opencode_rx.cli.asking import Asker, attended
-from opencode_rx.opencode.server import Server
-from opencode_rx.sink import Sink
+from opencode_rx.client.server import Server
+from opencode_rx.rx.drain import drain
+from opencode_rx.rx.sink import Sink
 
 
 async def play(server: Server, prompt: str, output: Sink, *more: Sink, **options: Any) -> int:

@@ -11,9 +11,9 @@ from tabulate import SEPARATING_LINE, tabulate
 
 from opencode_rx import stores
 from opencode_rx.cli.storing import source_option
-from opencode_rx.events import UsageEvent
+from opencode_rx.events.types import UsageEvent
+from opencode_rx.events.usage import Usage
 from opencode_rx.terminal import one_line
-from opencode_rx.usage import Usage
 
 
 @cache

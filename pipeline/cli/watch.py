@@ -3,11 +3,12 @@ from contextlib import AsyncExitStack
 import click
 import reactivex as rx
 
-from opencode_rx import Frame, OptionError, connect, drain, operators as op
+from opencode_rx import Frame, OptionError, connect, operators as op
 from opencode_rx.cli import absolute
 from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.storing import store_options, store_sinks
-from opencode_rx.opencode.server import Server
+from opencode_rx.client.server import Server
+from opencode_rx.rx.drain import drain
 from opencode_rx.terminal import one_line
 
 

@@ -14,8 +14,8 @@ from opencode_rx.engine.errors import (
     TooManyRuns,
 )
 from opencode_rx.engine.host import ASK_FIRST, Allow, Ask, Deny, Host, Place, Turn, Verdict
-from opencode_rx.engine.tools import AppTools
-from opencode_rx.engine.values import (
+from opencode_rx.engine.tools.registry import AppTools
+from opencode_rx.engine.types import (
     Actor,
     Agent,
     Allowance,

@@ -7,14 +7,14 @@ from typing import Any
 
 from attrs import evolve
 
-from opencode_rx.engine import queue
-from opencode_rx.engine.driver import discard
+from opencode_rx.engine.cluster.worker import Worker
+from opencode_rx.engine.context import Setup
 from opencode_rx.engine.errors import Reused, TooManyRuns
-from opencode_rx.engine.records import Claim, Records, RunRecord, ThreadRecord
-from opencode_rx.engine.setup import Setup
-from opencode_rx.engine.tables import Change, resolved
-from opencode_rx.engine.values import Attachment
-from opencode_rx.engine.worker import Worker
+from opencode_rx.engine.state import thread as queue
+from opencode_rx.engine.state.records import Claim, Records, RunRecord, ThreadRecord
+from opencode_rx.engine.state.tables import Change, resolved
+from opencode_rx.engine.turn.loop import discard
+from opencode_rx.engine.types import Attachment
 from opencode_rx.errors import ConflictError
 
 Submit = Callable[[ThreadRecord | None], ThreadRecord]

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from opencode_rx.engine.errors import Invalid
-from opencode_rx.engine.values import Agent, Attachment
-from opencode_rx.values import Answer, Question
+from opencode_rx.engine.types import Agent, Attachment
+from opencode_rx.events.content import Answer, Question
 
 TEXT_LIMIT = 1_000_000  # characters
 JSON_LIMIT = 8 << 20  # bytes

@@ -11,19 +11,22 @@ from uuid import uuid4
 from aiohttp import web
 from attrs import evolve
 
-from opencode_rx.engine import checks, mcp, queue
+from opencode_rx.engine import checks
 from opencode_rx.engine.admission import Admission, Submit, tidy
-from opencode_rx.engine.decisions import awaiting, decide, open_asks
-from opencode_rx.engine.driver import drive, next_run
+from opencode_rx.engine.approvals.decide import awaiting, decide, open_asks
+from opencode_rx.engine.cluster.owner import Step
+from opencode_rx.engine.cluster.worker import Worker
+from opencode_rx.engine.context import Setup
 from opencode_rx.engine.errors import Invalid, NotFound, TooLate
 from opencode_rx.engine.host import Host
 from opencode_rx.engine.ledger import Ledger
-from opencode_rx.engine.owner import Step
-from opencode_rx.engine.records import Decision, Records, RunRecord, ThreadRecord, log_of, now
-from opencode_rx.engine.setup import Setup
-from opencode_rx.engine.tables import digest
-from opencode_rx.engine.tools import AppTools
-from opencode_rx.engine.values import (
+from opencode_rx.engine.state import thread as queue
+from opencode_rx.engine.state.records import Decision, Records, RunRecord, ThreadRecord, log_of, now
+from opencode_rx.engine.state.tables import digest
+from opencode_rx.engine.tools import mcp
+from opencode_rx.engine.tools.registry import AppTools
+from opencode_rx.engine.turn.loop import drive, next_run
+from opencode_rx.engine.types import (
     Actor,
     Agent,
     Allowance,
@@ -34,11 +37,10 @@ from opencode_rx.engine.values import (
     Run,
     Thread,
 )
-from opencode_rx.engine.worker import Worker
 from opencode_rx.errors import CursorError, OptionError
-from opencode_rx.events import Result
-from opencode_rx.store import Store
-from opencode_rx.stored import Entry
+from opencode_rx.events.types import Result
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.types import Entry
 
 T = TypeVar("T")
 _WIND_DOWN = 10  # seconds

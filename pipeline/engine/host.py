@@ -6,15 +6,15 @@ from uuid import uuid4
 
 from attrs import define, field, frozen
 
-from opencode_rx import events
+from opencode_rx.client.inputs.files import File
+from opencode_rx.client.options import Options, RunOptions
+from opencode_rx.client.permissions.rules import Rule
+from opencode_rx.client.server import Server
 from opencode_rx.engine import checks
-from opencode_rx.engine.values import Actor, Agent, Attachment, Quota, is_name
+from opencode_rx.engine.types import Actor, Agent, Attachment, Quota, is_name
 from opencode_rx.errors import OptionError
-from opencode_rx.opencode.files import File
-from opencode_rx.opencode.options import Options, RunOptions
-from opencode_rx.opencode.permissions import Rule
-from opencode_rx.opencode.server import Server
-from opencode_rx.values import Failure
+from opencode_rx.events import types as events
+from opencode_rx.events.content import Failure
 
 ASK_FIRST = (Rule("shell", "ask"), Rule("write", "ask"), Rule("web", "ask"))
 HOOK_TIMEOUT = 60  # seconds, for a hook that a cancel cannot interrupt

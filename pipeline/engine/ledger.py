@@ -5,10 +5,10 @@ from operator import attrgetter
 
 from opencode_rx.engine.errors import QuotaExceeded
 from opencode_rx.engine.host import Host
-from opencode_rx.engine.records import Records, RunRecord, now
-from opencode_rx.engine.tables import name
-from opencode_rx.engine.values import Actor, Allowance, LedgerRow, Quota
-from opencode_rx.events import UsageEvent
+from opencode_rx.engine.state.records import Records, RunRecord, now
+from opencode_rx.engine.state.tables import name
+from opencode_rx.engine.types import Actor, Allowance, LedgerRow, Quota
+from opencode_rx.events.types import UsageEvent
 
 _NANO = 10**9  # a store adds whole numbers
 

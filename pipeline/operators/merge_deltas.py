@@ -7,9 +7,9 @@ from reactivex.disposable import CompositeDisposable, SerialDisposable
 from reactivex.scheduler import TimeoutScheduler
 from reactivex.scheduler.eventloop import AsyncIOScheduler
 
-from opencode_rx.deltas import merged
-from opencode_rx.events import Delta
-from opencode_rx.stage import Operator
+from opencode_rx.events.deltas import merged
+from opencode_rx.events.types import Delta
+from opencode_rx.rx.stage import Operator
 
 T = TypeVar("T")
 _LIMIT = 10_000

@@ -4,8 +4,8 @@ from typing import Any, TypeVar, overload
 
 from reactivex import GroupedObservable, operators as rx
 
-from opencode_rx.events import BaseEvent, Event, Result, SubagentCompleted
-from opencode_rx.stage import Operator
+from opencode_rx.events.types import BaseEvent, Event, Result, SubagentCompleted
+from opencode_rx.rx.stage import Operator
 
 T = TypeVar("T")
 

@@ -1,10 +1,10 @@
 from typing import TypeVar
 
-from opencode_rx.events import BaseEvent, Delegation
-from opencode_rx.frames import Frame
-from opencode_rx.opencode.notes import Root
-from opencode_rx.recent import Recent
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.events.types import BaseEvent, Delegation
+from opencode_rx.protocol.control import Root
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.rx.bounded import Recent
+from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 T = TypeVar("T")
 

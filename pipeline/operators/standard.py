@@ -1,11 +1,11 @@
-from opencode_rx.events import Event
-from opencode_rx.frames import Frame
+from opencode_rx.events.types import Event
 from opencode_rx.operators.subagents import AttributeSubagents
 from opencode_rx.operators.todos import SnapshotTodos
 from opencode_rx.operators.turns import SummarizeTurns
 from opencode_rx.operators.unify import Unify
 from opencode_rx.operators.usage import AccountUsage, Price
-from opencode_rx.stage import Operator, operator
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.rx.stage import Operator, operator
 
 
 def standard(price: Price | None = None) -> Operator[Frame, Event]:

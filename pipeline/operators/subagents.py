@@ -1,6 +1,7 @@
 from attrs import define, evolve
 
-from opencode_rx.events import (
+from opencode_rx.events.content import Scope, Status
+from opencode_rx.events.types import (
     ApprovalRequested,
     ApprovalSettled,
     BaseEvent,
@@ -16,9 +17,8 @@ from opencode_rx.events import (
     UserInputSettled,
     WarningEvent,
 )
-from opencode_rx.recent import Recent
-from opencode_rx.stage import Handler, Operator, Routes, Stage, on, operator
-from opencode_rx.values import Scope, Status
+from opencode_rx.rx.bounded import Recent
+from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, on, operator
 
 HOLD_LIMIT = 50_000
 Key = tuple[str, str | None]  # origin, session

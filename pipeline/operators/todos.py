@@ -1,9 +1,9 @@
 from attrs import evolve
 
-from opencode_rx.events import AssistantMessage, Event, TodoListUpdated
-from opencode_rx.recent import Recent
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
-from opencode_rx.values import Todo, TodoListBlock
+from opencode_rx.events.content import Todo, TodoListBlock
+from opencode_rx.events.types import AssistantMessage, Event, TodoListUpdated
+from opencode_rx.rx.bounded import Recent
+from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 
 def snapshot_todos() -> Operator[Event, Event]:

@@ -1,6 +1,7 @@
 from attrs import define
 
-from opencode_rx.events import (
+from opencode_rx.events.content import Todo
+from opencode_rx.events.types import (
     AssistantMessage,
     BaseEvent,
     Event,
@@ -9,10 +10,9 @@ from opencode_rx.events import (
     TurnEnded,
     UsageEvent,
 )
-from opencode_rx.recent import Recent
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
-from opencode_rx.usage import NO_USAGE, Usage
-from opencode_rx.values import Todo
+from opencode_rx.events.usage import NO_USAGE, Usage
+from opencode_rx.rx.bounded import Recent
+from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 Key = tuple[str, str | None]  # origin, root
 

@@ -1,7 +1,7 @@
-from opencode_rx.events import Event
-from opencode_rx.frames import Frame
-from opencode_rx.opencode.state.sessions import Sessions
-from opencode_rx.stage import Handler, Operator, Routes, Stage, on, operator
+from opencode_rx.events.types import Event
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.tracker.sessions import Sessions
+from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, on, operator
 
 
 def unify() -> Operator[Frame, Event]:

@@ -1,10 +1,10 @@
 from collections.abc import Callable
 
-from opencode_rx.events import Event, SubagentCompleted, UsageEvent
-from opencode_rx.prices import Prices
-from opencode_rx.recent import Recent
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
-from opencode_rx.usage import NO_USAGE, Usage
+from opencode_rx.events.prices import Prices
+from opencode_rx.events.types import Event, SubagentCompleted, UsageEvent
+from opencode_rx.events.usage import NO_USAGE, Usage
+from opencode_rx.rx.bounded import Recent
+from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 Price = Callable[[UsageEvent], UsageEvent]
 

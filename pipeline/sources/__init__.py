@@ -1,0 +1,1 @@
+"""Where frames come from. Each source is an observable of frames."""

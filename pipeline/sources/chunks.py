@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from opencode_rx.frames import Frame
-from opencode_rx.sources.decode import Reader
-from opencode_rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 
 def parse(origin: str = "") -> Operator[bytes, Frame]:

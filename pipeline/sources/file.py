@@ -13,10 +13,10 @@ from typing import BinaryIO
 from reactivex import Observable, abc, defer, from_iterable
 
 from opencode_rx.errors import FormatError, OptionError
-from opencode_rx.flow import Pace, observe
-from opencode_rx.frames import Frame
-from opencode_rx.opencode.notes import Malformed
-from opencode_rx.sources.decode import Reader
+from opencode_rx.protocol.control import Malformed
+from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.rx.bridge import Pace, observe
 
 Source = str | os.PathLike[str] | BinaryIO
 _CHUNK = 2**18

@@ -11,10 +11,10 @@ from reactivex import Observable
 from yarl import URL
 
 from opencode_rx.errors import AuthError, OptionError, ServerError
-from opencode_rx.flow import observe
-from opencode_rx.frames import Frame
+from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.rx.bridge import observe
 from opencode_rx.sources.coalesce import READ_LIMIT, SLICE, Connector
-from opencode_rx.sources.decode import Reader
 
 SILENCE = 45.0  # seconds without a byte that end a stream; heartbeats come every 10 to 30
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from attrs import Factory, define, frozen
 
-from opencode_rx.usage import UNKNOWN, Usage
+from opencode_rx.events.usage import UNKNOWN, Usage
 
 Purpose = Literal["step", "title", "compaction"]
 SUMMARY = "## Objective\n- Play the script.\n\n## Work State\n- Under way.\n\n## Next Move\n- Go on."

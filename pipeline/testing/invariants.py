@@ -7,11 +7,11 @@ from operator import attrgetter
 
 from attrs import asdict
 
-from opencode_rx import events as e
-from opencode_rx.codec import from_json, to_json
+from opencode_rx.events import types as e
+from opencode_rx.events.codec import from_json, to_json
+from opencode_rx.events.content import TextBlock, ThinkingBlock
+from opencode_rx.events.usage import Usage
 from opencode_rx.testing.truth import Truth
-from opencode_rx.usage import Usage
-from opencode_rx.values import TextBlock, ThinkingBlock
 
 Events = Sequence[e.Event]
 _PAIRS = (

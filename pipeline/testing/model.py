@@ -12,10 +12,10 @@ from aiohttp import web
 from attrs import Factory, define
 
 from opencode_rx.errors import OptionError
+from opencode_rx.events.usage import Usage
 from opencode_rx.testing import completion, provider
 from opencode_rx.testing.calls import SUMMARY, Purpose, Reply, Request
 from opencode_rx.testing.steps import Refusal, Step, Tokens
-from opencode_rx.usage import Usage
 
 Line = str | Step | Callable[[Request], str | Step]
 _MARKER = re.compile(r"\[\[([\w.-]+)\]\]")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from opencode_rx.events.usage import Usage
 from opencode_rx.testing.steps import Tokens
-from opencode_rx.usage import Usage
 
 _INPUT, _OUTPUT, _CACHE_READ = 3, 15, 0.3  # dollars a million tokens
 _LARGE, _SMALL = {"context": 200_000, "output": 8000}, {"context": 40_000, "output": 2000}

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from attrs import frozen
 
-from opencode_rx.opencode.environment import Config
-from opencode_rx.opencode.launch import attach
-from opencode_rx.opencode.process import Process, StrPath
-from opencode_rx.opencode.server import Server
+from opencode_rx.client.launch.environment import Config
+from opencode_rx.client.launch.launch import attach
+from opencode_rx.client.launch.process import Process, StrPath
+from opencode_rx.client.server import Server
 from opencode_rx.testing.isolated import scripted_process
 from opencode_rx.testing.model import ScriptedModel
 

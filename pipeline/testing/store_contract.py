@@ -11,13 +11,13 @@ from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from opencode_rx.errors import ConflictError, CursorError, OptionError
-from opencode_rx.events import Event, Title, UsageEvent
-from opencode_rx.flow import iterate
-from opencode_rx.store import Store
-from opencode_rx.stored import Entry, Head
+from opencode_rx.events.content import Scope
+from opencode_rx.events.types import Event, Title, UsageEvent
+from opencode_rx.events.usage import Usage
+from opencode_rx.rx.bridge import iterate
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.types import Entry, Head
 from opencode_rx.testing.store_machine import StoreMachine
-from opencode_rx.usage import Usage
-from opencode_rx.values import Scope
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from opencode_rx.errors import ConflictError, CursorError
-from opencode_rx.events import Event, Title
-from opencode_rx.store import Store
-from opencode_rx.stored import Head, Record, State
-from opencode_rx.values import Scope
+from opencode_rx.events.content import Scope
+from opencode_rx.events.types import Event, Title
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.types import Head, Record, State
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from attrs import Factory, define, evolve, frozen
 
-from opencode_rx import events as e
-from opencode_rx.usage import Usage
-from opencode_rx.values import Status
+from opencode_rx.events import types as e
+from opencode_rx.events.content import Status
+from opencode_rx.events.usage import Usage
 
 
 @frozen

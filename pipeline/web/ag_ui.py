@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from reactivex import Observable
 
-from opencode_rx import events as ev
-from opencode_rx.usage import Usage
-from opencode_rx.values import Question
+from opencode_rx.events import types as ev
+from opencode_rx.events.content import Question
+from opencode_rx.events.usage import Usage
 from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, failure, known
 
 _APPROVAL = {

@@ -6,9 +6,9 @@ from typing import Any
 from attrs import asdict
 from reactivex import Observable
 
-from opencode_rx import events as ev
-from opencode_rx.usage import Usage
-from opencode_rx.values import Block, TextBlock, ThinkingBlock
+from opencode_rx.events import types as ev
+from opencode_rx.events.content import Block, TextBlock, ThinkingBlock
+from opencode_rx.events.usage import Usage
 from opencode_rx.web.encoder import Chunk, Encoder, Pause, details, encode, failure, known
 
 QUESTION_TOOL = "user_input_request"

@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 from reactivex import Observable, abc, operators
 
-from opencode_rx.events import (
+from opencode_rx.events.content import Failure, Scope
+from opencode_rx.events.types import (
     Ask,
     AssistantMessage,
     Delta,
@@ -23,7 +24,6 @@ from opencode_rx.events import (
     ToolInputStarted,
     ToolUse,
 )
-from opencode_rx.values import Failure, Scope
 from opencode_rx.web import public
 
 Chunk = dict[str, Any]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import asdict, evolve
 
-from opencode_rx.codec import to_dict
-from opencode_rx.events import Delta, ErrorEvent, Event, Result, Retry, RunStarted, WarningEvent
-from opencode_rx.values import Failure
+from opencode_rx.events.codec import to_dict
+from opencode_rx.events.content import Failure
+from opencode_rx.events.types import Delta, ErrorEvent, Event, Result, Retry, RunStarted, WarningEvent
 
 if TYPE_CHECKING:  # the encoders need no engine
     from opencode_rx.engine import Run

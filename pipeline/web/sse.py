@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from opencode_rx.engine import Run
-from opencode_rx.stored import Entry
+from opencode_rx.storage.types import Entry
 from opencode_rx.web import public
 from opencode_rx.web.refusals import log
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from opencode_rx.events import Event
+from opencode_rx.events.types import Event
 from opencode_rx.sinks.console.transcript import Line, Transcript
 
 

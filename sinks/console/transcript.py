@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from attrs import Factory, define
 
-from opencode_rx import events as ev
+from opencode_rx.events import types as ev
+from opencode_rx.events.usage import NO_USAGE, Usage
 from opencode_rx.sinks.console.wording import Phrase, brief, joined, outcome, phrases, spend
 from opencode_rx.terminal import inert
-from opencode_rx.usage import NO_USAGE, Usage
 
 Key = tuple[str, str | None]  # origin and session id
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from opencode_rx import events as ev
-from opencode_rx.usage import Usage
+from opencode_rx.events import types as ev
+from opencode_rx.events.usage import Usage
 
 Phrase = tuple[str, str, str]  # a mark, its text, and a rich style for the mark
 

@@ -2,14 +2,14 @@
 
 from collections.abc import AsyncGenerator
 
-from opencode_rx.codec import from_json
 from opencode_rx.errors import CursorError, OptionError
-from opencode_rx.store import RECHECK
-from opencode_rx.stored import Entry
+from opencode_rx.events.codec import from_json
+from opencode_rx.storage.base import RECHECK
+from opencode_rx.storage.notify import Bells
+from opencode_rx.storage.types import Entry
 from opencode_rx.stores.redis import scripts
+from opencode_rx.stores.redis.connection import Link
 from opencode_rx.stores.redis.keys import Keys
-from opencode_rx.stores.redis.link import Link
-from opencode_rx.waiting import Bells
 
 _PENDING = 0.25  # nothing announces an acknowledgement, or a worker's death
 

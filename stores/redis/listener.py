@@ -7,9 +7,9 @@ from typing import Any
 
 from redis.exceptions import NoPermissionError
 
+from opencode_rx.storage.notify import Bells
+from opencode_rx.stores.redis.connection import BACKOFF, FAULTS, Link
 from opencode_rx.stores.redis.keys import Keys
-from opencode_rx.stores.redis.link import BACKOFF, FAULTS, Link
-from opencode_rx.waiting import Bells
 
 
 class Listener:

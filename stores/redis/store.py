@@ -9,15 +9,15 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from opencode_rx.codec import from_json
 from opencode_rx.errors import OptionError, StoreError
-from opencode_rx.events import Event, UsageEvent
-from opencode_rx.store import PAGE_BYTES, Store
-from opencode_rx.stored import Append, Head, Page, Record
+from opencode_rx.events.codec import from_json
+from opencode_rx.events.types import Event, UsageEvent
+from opencode_rx.storage.base import PAGE_BYTES, Store
+from opencode_rx.storage.types import Append, Head, Page, Record
 from opencode_rx.stores.redis import scripts
+from opencode_rx.stores.redis.connection import Argument, Client, Link, client_at
 from opencode_rx.stores.redis.group import Group
 from opencode_rx.stores.redis.keys import Keys
-from opencode_rx.stores.redis.link import Argument, Client, Link, client_at
 from opencode_rx.stores.redis.listener import Listener
 
 FORMAT = 1

@@ -10,9 +10,9 @@ from sqlite3 import Connection
 from time import time
 
 from opencode_rx.errors import StoreError
-from opencode_rx.events import UsageEvent
-from opencode_rx.store import PAGE_BYTES
-from opencode_rx.stored import Append, Head
+from opencode_rx.events.types import UsageEvent
+from opencode_rx.storage.base import PAGE_BYTES
+from opencode_rx.storage.types import Append, Head
 
 _CHANGES_KEPT = 10_000
 _ROWS = 100

@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 import msgspec
 
-from opencode_rx.stored import Record
+from opencode_rx.storage.types import Record
 from opencode_rx.stores.sqlite.logs import announce, deadline, now, starting
 
 _LIVE = """

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
 
-from opencode_rx.codec import from_json
 from opencode_rx.errors import StoreError
-from opencode_rx.events import Event
-from opencode_rx.store import Store
-from opencode_rx.stored import Append, Head, Page, Record
+from opencode_rx.events.codec import from_json
+from opencode_rx.events.types import Event
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.types import Append, Head, Page, Record
 from opencode_rx.stores.sqlite import logs, records
-from opencode_rx.stores.sqlite.lane import Lane
+from opencode_rx.stores.sqlite.connection import Lane
 
 _POLL = 0.01  # SQLite cannot tell us of another process's write
 

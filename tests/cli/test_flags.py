@@ -10,7 +10,7 @@ from opencode_rx import Rate, RemoteMcp, Rule
 from opencode_rx.cli import flags
 from opencode_rx.cli.run import run
 from opencode_rx.testing import Stall, Step, tools
-from tests.opencode import echo_mcp
+from tests.client import echo_mcp
 from tests.programs import COMMAND, execute
 
 

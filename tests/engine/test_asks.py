@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import opencode_rx as oc
+from opencode_rx.client.launch_options import Settings
 from opencode_rx.engine import (
     ASK_FIRST,
     Actor,
@@ -15,9 +16,8 @@ from opencode_rx.engine import (
     Invalid,
     NotFound,
     TooLate,
-    judge,
 )
-from opencode_rx.opencode.settings import Settings
+from opencode_rx.engine.approvals import policy as judge
 from opencode_rx.testing import ScriptedModel, Step, assert_invariants, offline, tools
 from tests.engine.support import ADA, BOB, decisions, log, nth, of, turn
 

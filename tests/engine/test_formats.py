@@ -7,7 +7,7 @@ import msgspec
 
 import opencode_rx as oc
 from opencode_rx.engine import Actor, Attachment, Host, Quota, ledger
-from opencode_rx.engine.records import Records
+from opencode_rx.engine.state.records import Records
 from opencode_rx.testing import Step, tools
 from tests.engine.support import ADA, decisions, log
 

@@ -13,8 +13,10 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx import stores
-from opencode_rx.engine import Engine, Host, Quota, job, records
-from opencode_rx.engine.journal import Journal
+from opencode_rx.engine import Engine, Host, Quota
+from opencode_rx.engine.state import records
+from opencode_rx.engine.turn import job
+from opencode_rx.engine.turn.journal import Journal
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, assert_exact_ledger, decisions, eventually, log, nth, text
 from tests.engine.victim import LEASE

@@ -4,21 +4,10 @@ import re
 import pytest
 
 import opencode_rx as oc
-from opencode_rx.engine import (
-    Actor,
-    Agent,
-    Attachment,
-    Busy,
-    Engine,
-    Host,
-    Invalid,
-    NotFound,
-    Place,
-    Reused,
-    briefing,
-    queue,
-)
-from opencode_rx.engine.setup import Setup
+from opencode_rx.engine import Actor, Agent, Attachment, Busy, Engine, Host, Invalid, NotFound, Place, Reused
+from opencode_rx.engine.context import Setup
+from opencode_rx.engine.state import thread as queue
+from opencode_rx.engine.turn import briefing
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, BOB, assert_exact_ledger, log, nth, text, turn
 

@@ -11,8 +11,8 @@ from reactivex import Subject
 import opencode_rx as oc
 from benchmarks.memory import copies
 from opencode_rx import operators as op
-from opencode_rx.opencode.live import feed
-from opencode_rx.opencode.state import sessions
+from opencode_rx.client.live import subscription
+from opencode_rx.protocol.tracker import sessions
 from opencode_rx.testing import Step, Story, assert_invariants, tools
 from opencode_rx.testing.fake.server import sse
 from tests.guarantees.support import collect, events_of, faked, in_virtual_time, record, warnings
@@ -78,7 +78,7 @@ def test_the_oldest_of_too_many_open_turns_fails_by_name(major, monkeypatch):
 
 @in_virtual_time
 async def test_frames_that_overflow_the_queue_behind_a_slow_repair_are_read_again(major, monkeypatch):
-    monkeypatch.setattr(feed, "HOLD_LIMIT", 20)
+    monkeypatch.setattr(subscription, "HOLD_LIMIT", 20)
     recording = record(major, Step("word " * 100, tools.write("a", "b")), "word " * 100)
     async with faked(major) as (fake, server):
         events = collect(server.frames)

@@ -4,11 +4,11 @@ import pytest
 from attrs import evolve
 from hypothesis import Phase, given, settings, strategies as st
 
-from opencode_rx.opencode.dialect import Tokens
-from opencode_rx.opencode.live.snapshot import Reading
-from opencode_rx.opencode.state.call import Call
-from opencode_rx.opencode.state.part import Part
-from opencode_rx.opencode.state.session import Session
+from opencode_rx.client.live.snapshot import Reading
+from opencode_rx.protocol.dialect import Tokens
+from opencode_rx.protocol.tracker.call import Call
+from opencode_rx.protocol.tracker.part import Part
+from opencode_rx.protocol.tracker.session import Session
 from opencode_rx.testing import Step, Truth, assert_invariants, gaps, recordings, tools
 from tests.guarantees.support import events_of, record
 from tests.guarantees.test_cuts import assert_same_but_for_lost_asks, through_cuts

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 import opencode_rx as oc
-from opencode_rx.sources.sse import FRAME_LIMIT
+from opencode_rx.protocol.sse import FRAME_LIMIT
 from opencode_rx.testing import Stall, Step, Story, assert_invariants, tools
 from opencode_rx.testing.fake.server import sse
 from tests.guarantees.support import (

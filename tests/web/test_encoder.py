@@ -12,7 +12,7 @@ from reactivex.subject import Subject
 
 import opencode_rx as oc
 from opencode_rx import operators as op, testing
-from opencode_rx.events import Ask
+from opencode_rx.events.types import Ask
 from opencode_rx.web import to_ag_ui, to_ai_sdk, to_sse
 from tests.programs import CHECKOUT
 from tests.web.service import drive

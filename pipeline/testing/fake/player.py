@@ -9,6 +9,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from opencode_rx.errors import OptionError
+from opencode_rx.events.content import Status
 from opencode_rx.testing.fake.voice import Call, Kind, Verdict, Voice, Wire
 from opencode_rx.testing.fake.voice1 import Voice1
 from opencode_rx.testing.fake.voice2 import Voice2
@@ -16,7 +17,6 @@ from opencode_rx.testing.provider import bill
 from opencode_rx.testing.steps import Stall, Step, Tokens
 from opencode_rx.testing.tools import ToolCall
 from opencode_rx.testing.truth import Account, Used
-from opencode_rx.values import Status
 
 T = TypeVar("T")
 Script = Sequence[str | Step]

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal
 
 from attrs import Factory, define, frozen
 
+from opencode_rx.events.content import Status
 from opencode_rx.testing.provider import bill
 from opencode_rx.testing.steps import Refusal, Tokens
-from opencode_rx.values import Status
 
 Json = dict[str, Any]
 Kind = Literal["text", "reasoning"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opencode_rx.events.content import Status
 from opencode_rx.testing.fake.voice import (
     DIRECTORY,
     PROJECT,
@@ -17,7 +18,6 @@ from opencode_rx.testing.fake.voice import (
     spend,
 )
 from opencode_rx.testing.steps import Refusal, Tokens
-from opencode_rx.values import Status
 
 _MODEL = {"providerID": "scripted", "modelID": "priced"}
 _ABORTED = {"name": "MessageAbortedError", "data": {"message": "Aborted"}}

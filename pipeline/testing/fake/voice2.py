@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opencode_rx.events.content import Status
 from opencode_rx.testing.fake.voice import (
     DIRECTORY,
     PROJECT,
@@ -18,7 +19,6 @@ from opencode_rx.testing.fake.voice import (
     spend,
 )
 from opencode_rx.testing.steps import Refusal, Tokens
-from opencode_rx.values import Status
 
 _MODEL = {"id": "priced", "providerID": "scripted", "variant": "default"}
 _LOCATION = {"directory": DIRECTORY}

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Raw, Struct
 
 from opencode_rx.engine import Attachment, Invalid, NotFound, Run, TooLate
-from opencode_rx.events import Ask, UserInputRequest
+from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.web import sse
 from opencode_rx.web.ag_ui import to_ag_ui
 from opencode_rx.web.call import Call, parse

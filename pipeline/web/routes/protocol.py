@@ -8,9 +8,9 @@ from hashlib import sha256
 import msgspec
 from reactivex import Observable, Subject
 
-from opencode_rx.deltas import merged
 from opencode_rx.engine import Attachment, Invalid, Run
-from opencode_rx.events import ApprovalRequested, Ask, Event
+from opencode_rx.events.deltas import merged
+from opencode_rx.events.types import ApprovalRequested, Ask, Event
 from opencode_rx.web.call import Call
 from opencode_rx.web.encoder import Chunk, to_sse
 

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from opencode_rx.engine import Attachment, Run
-from opencode_rx.engine.values import Mode
+from opencode_rx.engine.types import Mode
 from opencode_rx.web import public, sse
 from opencode_rx.web.call import Body, Call, json
 

@@ -6,7 +6,7 @@ from aiohttp import web
 from attrs import asdict
 
 from opencode_rx.engine import NotFound
-from opencode_rx.engine.tables import name as engine_name
+from opencode_rx.engine.state.tables import name as engine_name
 from opencode_rx.errors import CursorError, OptionError
 from opencode_rx.web import sse
 from opencode_rx.web.call import Call, json

@@ -1,0 +1,1 @@
+"""The requests that OpenCode 1.x understands."""

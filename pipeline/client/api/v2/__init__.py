@@ -1,0 +1,1 @@
+"""The requests that OpenCode 2.x understands."""

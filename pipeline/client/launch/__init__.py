@@ -1,0 +1,1 @@
+"""Starting an OpenCode process, and making sure that it stops with us."""

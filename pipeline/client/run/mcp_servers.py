@@ -1,0 +1,49 @@
+"""The MCP servers that our runs have brought to one directory, where all its sessions share them."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from opencode_rx.client.api.catalog import Catalog
+from opencode_rx.client.api.plan import RefusedError
+from opencode_rx.client.inputs.mcp import Mcp
+from opencode_rx.errors import OptionError
+
+
+class Registry:
+    def __init__(self, catalog: Catalog) -> None:
+        self.servers: dict[str, Mcp] = {}
+        self._catalog = catalog
+        self._users = Counter[str]()
+        self._lock = asyncio.Lock()
+
+    @asynccontextmanager
+    async def using(self, wanted: Mapping[str, Mcp]) -> AsyncIterator[None]:
+        """Inside, `wanted` are connected, and no other run can replace them."""
+        if wanted:
+            async with self._lock:
+                await self._connect(wanted)
+        self._users.update(wanted.keys())
+        try:
+            yield
+        finally:
+            self._users.subtract(wanted.keys())
+
+    async def _connect(self, wanted: Mapping[str, Mcp]) -> None:
+        changed = [name for name, server in wanted.items() if self.servers.get(name) != server]
+        if busy := [name for name in changed if self._users[name]]:
+            raise OptionError(
+                f"Another run in this directory is using a different MCP server named {busy[0]}, "
+                "and OpenCode would share it between them. Give this one another name."
+            )
+        faults = await self._catalog.mcp()  # a restarted server has forgotten them
+        if due := [name for name in wanted if name in changed or faults.get(name, "absent")]:
+            for name in due:  # if we are cancelled, nobody knows which of the two it has
+                self.servers.pop(name, None)
+            await asyncio.gather(*(self._catalog.add_mcp(name, wanted[name]) for name in due))
+            self.servers |= wanted
+            faults = await self._catalog.mcp()
+        for name in due:
+            if fault := faults.get(name, "it is not listed"):
+                raise RefusedError("mcp_failed", f"The MCP server {name} did not connect: {fault}")

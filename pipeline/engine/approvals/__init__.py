@@ -1,0 +1,1 @@
+"""Approvals and questions: the policy that judges them, their records, and people's decisions."""

@@ -1,0 +1,1 @@
+"""What the engine stores, and how a thread's record moves from one state to the next."""

@@ -1,0 +1,1 @@
+"""Running a thread's turns on OpenCode, and writing their events to the log."""

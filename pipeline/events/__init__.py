@@ -1,0 +1,1 @@
+"""The events that the pipeline produces, the values inside them, and their JSON form."""

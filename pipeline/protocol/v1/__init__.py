@@ -1,0 +1,1 @@
+"""What OpenCode 1.x sends, and what each message means."""

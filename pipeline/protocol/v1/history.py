@@ -1,0 +1,82 @@
+"""The messages that 1.x has stored, as turns. It stores no word of a turn's end, so we find the seams."""
+
+from msgspec.structs import replace
+
+from opencode_rx.client.api.base import PastTurn
+from opencode_rx.protocol.control import OpenPart, Over
+from opencode_rx.protocol.frames import Body, Wire
+from opencode_rx.protocol.v1.shapes import Message, Part, Times
+from opencode_rx.protocol.v1.wire import MessageUpdated, PartUpdated
+
+
+class Stored(Wire):
+    info: Message
+    parts: list[Part]
+
+    @property
+    def is_automatic(self) -> bool:
+        return any(part.type == "compaction" and part.auto for part in self.parts)
+
+
+def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
+    found: list[PastTurn] = []
+    answer: Stored | None = None
+    compacting = False
+    for index, message in enumerate(messages):
+        info = message.info
+        if info.role != "assistant" and answer and not compacting and _is_after(answer, messages, index):
+            found[-1].add(None, Over(answer.info.id))
+            found[-1].ended, answer = True, None
+        if not found or found[-1].ended:
+            found.append(PastTurn(session))
+        found[-1].ids.add(info.id)
+        if info.role == "assistant":
+            _answer(found[-1], answer := message)
+            compacting = compacting and info.summary is True and not info.error
+        else:
+            compacting = compacting or message.is_automatic
+            found[-1].add(info.time.created, MessageUpdated(info))
+            for part in message.parts:
+                found[-1].add(None, PartUpdated(part))
+    return found
+
+
+def _is_after(answer: Stored, messages: list[Stored], index: int) -> bool:
+    """Whether the prompt at `index` came after the turn of `answer`, and did not steer it."""
+    info, prompt = answer.info, messages[index]
+    if not prompt.parts:  # they are being written, and may be a compaction's
+        return False
+    if info.time.completed is None:  # still open, or cut by a restart if another answer follows
+        return any(later.info.role == "assistant" for later in messages[index:])
+    if info.error:
+        return True
+    if prompt.is_automatic or (prompt.info.time.created or 0) < info.time.completed:
+        return False
+    return info.is_last or any(part.state and part.state.outcome == "declined" for part in answer.parts)
+
+
+def _answer(turn: PastTurn, message: Stored) -> None:
+    info = message.info
+    turn.add(info.time.created, MessageUpdated(replace(info, time=Times(info.time.created))))
+    ends: list[tuple[int, Body]] = []
+    for part in message.parts:
+        state = part.state
+        if state and state.status in ("completed", "error"):
+            time = state.time or Times()
+            turn.add(time.start, PartUpdated(replace(part, state=replace(state, status="running"))))
+            ends.append((time.end or 0, PartUpdated(part)))
+        elif state:
+            turn.add(state.time.start if state.time else None, PartUpdated(part))
+        elif part.tokens:
+            ends.append(
+                (info.time.completed or max([turn.last, *(end[0] for end in ends)]), PartUpdated(part))
+            )
+        elif part.type in ("text", "reasoning"):
+            turn.add(
+                None, PartUpdated(part) if part.text else OpenPart(info.id, part.id, part.type != "text")
+            )
+    turn.add_ends(ends)
+    if info.time.completed is None:
+        turn.open_ids.add(info.id)
+    else:
+        turn.add(info.time.completed, MessageUpdated(info))

@@ -1,0 +1,1 @@
+"""What OpenCode 2.x sends, and what each message means."""

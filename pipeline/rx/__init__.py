@@ -1,0 +1,1 @@
+"""The ties between RxPY and asyncio: buffering, iteration, `drain`, and the base of stateful operators."""

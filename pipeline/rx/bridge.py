@@ -1,0 +1,167 @@
+"""The bridge between asyncio and RxPY, and the backpressure that RxPY lacks.
+
+A live source never pauses, so each consumer has a bounded `Buffer`. A file or a log can wait: it finds
+its consumer's buffers on the scheduler, which every RxPY operator passes upstream.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from itertools import islice
+from threading import get_ident
+from typing import Any, Generic, TypeVar
+
+from reactivex import Observable, abc
+from reactivex.disposable import Disposable
+from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
+
+from opencode_rx.errors import Error, OptionError, SlowConsumerError
+from opencode_rx.events.deltas import merged
+
+T = TypeVar("T")
+
+BUFFER_LIMIT = 200_000
+_ROOMY = 2048  # a source that can wait does so above this backlog
+_tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks weakly
+
+
+class Buffer(Generic[T]):
+    """One consumer's backlog. When it is full, deltas merge; if that does not halve it, it fails.
+
+    The consumer learns that after the backlog, unless `on_overflow` takes the error at once instead.
+    """
+
+    def __init__(self, limit: int, on_overflow: Callable[[Exception], None] | None = None) -> None:
+        self.roomy = min(_ROOMY, limit // 4 or 1)
+        self._limit = limit
+        self._on_overflow = on_overflow
+        self._items: list[T] = []
+        self._loop = asyncio.get_running_loop()
+        self._thread = get_ident()
+        self._filled = asyncio.Event()
+        self._emptied = asyncio.Event()
+        self._error: Exception | None = None
+        self.closed = False
+
+    def put(self, item: T) -> None:
+        if get_ident() != self._thread:
+            self._loop.call_soon_threadsafe(self.put, item)
+        elif not self.closed:
+            items = self._items
+            items.append(item)
+            if len(items) == 1:
+                self._filled.set()
+            elif len(items) == self._limit + 1:
+                self._loop.call_soon(self._squeeze)  # a consumer is not behind until it has had its turn
+
+    def _squeeze(self) -> None:
+        if self.closed or len(self._items) <= self._limit:
+            return
+        self._items = merged(self._items)
+        if len(self._items) > self._limit // 2:
+            error = SlowConsumerError(
+                f"A consumer fell {len(self._items):,} events behind a live source, which cannot wait. "
+                "Make it faster, or write the events to a store and follow the log."
+            )
+            self.close(error)
+            if self._on_overflow:
+                self._items = []
+                self._on_overflow(error)
+
+    def close(self, error: Exception | None = None) -> None:
+        """Takes nothing more. The consumer gets the backlog, and then the error if there is one."""
+        if get_ident() != self._thread:
+            self._loop.call_soon_threadsafe(self.close, error)
+        elif not self.closed:
+            self.closed, self._error = True, error
+            self._filled.set()
+            self._emptied.set()
+
+    async def take(self) -> list[T]:
+        """The whole backlog, as soon as there is one. An empty list is the end."""
+        while not self._items and not self.closed:
+            self._filled.clear()
+            await self._filled.wait()
+        if not self._items and self._error:
+            raise self._error
+        items, self._items = self._items, []
+        self._emptied.set()
+        return items
+
+    async def room(self) -> None:
+        while len(self._items) > self.roomy and not self.closed:
+            self._emptied.clear()
+            await self._emptied.wait()
+
+
+class Pace(AsyncIOThreadSafeScheduler):
+    """The scheduler that a consumer subscribes with. It also keeps time operators on the loop."""
+
+    def __init__(self, *buffers: Buffer[Any]) -> None:
+        super().__init__(asyncio.get_running_loop())
+        self._buffers = buffers
+
+    async def feed(self, items: Iterable[T], on_next: Callable[[T], None]) -> None:
+        """Passes on no more at a time than every buffer has room for."""
+        rest, most = iter(items), min(buffer.roomy for buffer in self._buffers)
+        while some := list(islice(rest, most)):
+            for item in some:
+                on_next(item)
+            for buffer in self._buffers:
+                await buffer.room()
+
+
+def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: bool) -> Observable[T]:
+    """A cold observable of an async generator's batches. With `waits`, it keeps its consumer's pace."""
+
+    def subscribe(observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None) -> Disposable:
+        async def pump() -> None:
+            on_next = observer.on_next
+            try:
+                async with aclosing(batches()) as source:
+                    async for batch in source:
+                        if waits and isinstance(scheduler, Pace):
+                            await scheduler.feed(batch, on_next)
+                        else:
+                            for item in batch:
+                                on_next(item)
+                        if waits:
+                            await asyncio.sleep(0)  # the generator may never yield to the loop itself
+            except Exception as error:
+                observer.on_error(error)
+            else:
+                observer.on_completed()
+
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise Error("This source needs a running event loop: subscribe inside asyncio.run().") from None
+        task = loop.create_task(pump())
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+
+        def cancel() -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(task.cancel)
+
+        return Disposable(cancel)
+
+    return Observable(subscribe)
+
+
+def require_observable(source: object) -> None:
+    if not isinstance(source, abc.ObservableBase):
+        raise OptionError(
+            "The source is an Observable, such as `run.events` or `store.observe(stream)`, "
+            f"and this one's type is {type(source).__name__}."
+        )
+
+
+async def iterate(source: Observable[T], *, limit: int = BUFFER_LIMIT) -> AsyncGenerator[T, None]:
+    """`async for` over an observable. Leaving the loop disposes the subscription."""
+    require_observable(source)
+    buffer: Buffer[T] = Buffer(limit)
+    with source.subscribe(buffer.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
+        while batch := await buffer.take():
+            for item in batch:
+                yield item

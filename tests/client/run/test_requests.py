@@ -1,0 +1,65 @@
+"""Starting and stopping the real servers' work."""
+
+import asyncio
+
+import pytest
+
+import opencode_rx as oc
+from opencode_rx.testing import Stall, Step, tools
+
+
+async def test_a_guard_that_raises_sends_nothing(opencode):
+    async def guard():
+        raise LookupError("The lease is lost.")
+
+    result = await opencode.server.run("Hello", context="A fact.", guard=guard)
+    assert (result.status, result.error.kind, result.error.phase) == ("failed", "LookupError", "init")
+    assert (await opencode.server.run("Again", session=result.session_id, title="t")).status == "completed"
+    assert [request.texts("user") for request in opencode.model.requests] == [["Again"]]
+
+
+@pytest.mark.parametrize("model", [None, "small"], ids=["in the turn", "in the checks"])
+async def test_stopping_while_a_directory_loads_leaves_it_usable(opencode, tmp_path, model):
+    server = opencode.server.within(tmp_path)
+    run = server.run(opencode.model.script(Step([Stall()])), model=model, timeout=model and 0.05)
+    async for event in run:
+        if event.type == "turn_started":
+            await run.abort()
+    assert (await run).status == "aborted"
+    assert (await server.run("Hello", model="small")).status == "completed"
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_a_stop_that_the_server_does_not_confirm_is_warned_of(opencode, monkeypatch):
+    async def lost(session):
+        raise oc.ServerError("No answer.")
+
+    run = opencode.server.run(opencode.model.script(Step([stall := Stall()])))
+    await stall.reached()
+    with monkeypatch.context() as patch:
+        patch.setattr("opencode_rx.client.run.run.STOP_WITHIN", 0.1)
+        patch.setattr(opencode.server.client, "abort", lost)
+        await run.abort()
+    await opencode.server.client.abort(run.session_id)
+    assert [event.kind async for event in run if event.type == "warning"] == ["stop_unconfirmed"]
+
+
+@pytest.mark.parametrize("major", [2])
+@pytest.mark.parametrize("waiting", [False, True], ids=["its own turn", "the wake-up"])
+async def test_abort_stops_a_background_subagent_and_the_turn_that_it_would_wake(opencode, waiting):
+    server, model, child, root = opencode.server, opencode.model, Stall(), Stall()
+    job = tools.subagent(model.script(Step([child])), background=True)
+    prompt = model.script(Step("", job), "Started" if waiting else Step([root]), Step([Stall()]))
+    run = server.run(prompt, prompt_id=(id := oc.new_prompt_id()), timeout=100)
+    await child.reached()
+    if waiting:
+        assert "limits_ended" in [event.kind async for event in run if event.type == "warning"]
+        run = server.attach(run.session_id, after=id, skip=1)
+        await asyncio.sleep(0)
+    else:
+        await root.reached()
+    await run.abort()
+    assert ((await run).status, (await run).background) == ("aborted", ())
+    assert not await server.client.busy()
+    result = await server.run(model.script("Next."), session=run.session_id)
+    assert (result.output, result.background) == ("Next.", ())
