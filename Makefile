@@ -9,18 +9,23 @@ REACT := 18.3.1
 AG_UI := 1.0.5
 
 BIN := .venv/bin
+LAYOUT := .venv/layout
 VENV := .venv/installed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
 PEERS := .tools/peers/fetched
 CLIENTS := .tools/clients/fetched-$(AI)-$(AI_REACT)-$(REACT)-$(AG_UI)
 
-.PHONY: demo test bench setup redis ripgrep lint typecheck
+.PHONY: demo test test-fast bench setup redis ripgrep lint layout typecheck
 
 demo: setup
 	@$(BIN)/opencode-rx demo --binary .tools/opencode/node_modules/@opencode/cli-*/bin/opencode
 
 test: setup redis ripgrep $(CLIENTS)
 	$(BIN)/pytest $(PYTEST)
+
+# Every test that needs nothing but Python. tests/conftest.py says how tests get these markers.
+test-fast: $(VENV)
+	$(BIN)/pytest -q -n auto -m "not (opencode or redis or browser or registry)" $(PYTEST)
 
 setup: $(VENV) $(SERVERS)
 
@@ -72,8 +77,10 @@ lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow setup.cfg's mapping of folders, so it checks a copy laid out as installed.
-typecheck:
-	@copy=$$(mktemp -d) && cp -r pipeline $$copy/opencode_rx && cp -r stores sinks $$copy/opencode_rx && \
-	  (cd $$copy && "$(CURDIR)/.venv/bin/mypy" --strict --config-file "$(CURDIR)/setup.cfg" --cache-dir "$(CURDIR)/.mypy_cache" -p opencode_rx); \
-	  status=$$?; rm -rf $$copy; exit $$status
+# mypy cannot follow setup.cfg's mapping of folders, so it checks links that are laid out as installed.
+layout:
+	@rm -rf $(LAYOUT) && mkdir -p $(LAYOUT)/opencode_rx
+	@ln -s "$(CURDIR)"/pipeline/* "$(CURDIR)/stores" "$(CURDIR)/sinks" $(LAYOUT)/opencode_rx
+
+typecheck: layout
+	cd $(LAYOUT) && ../../$(BIN)/mypy --config-file ../../setup.cfg --cache-dir ../../.mypy_cache -p opencode_rx

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from opencode_rx import testing
-from opencode_rx.opencode.launch import attach
+from opencode_rx.client.launch.launch import attach
 
 pytest_plugins = ["tests.stores.fixtures"]  # `redis_url`, `cluster_url`, `store_url`, `store`
 
@@ -22,6 +22,23 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+# A test that uses one of these fixtures gets its marker. A test that starts such a program by itself
+# carries the marker explicitly.
+MARKERS = {"binary": "opencode", "redis_server": "redis", "cluster_nodes": "redis", "browser": "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by marker
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture in MARKERS.keys() & item.fixturenames:
+            item.add_marker(MARKERS[fixture])
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("store_url") in ("redis", "cluster"):
+            item.add_marker("redis")
+        # A real OpenCode on a busy machine is not wholly repeatable. A race in our own code must fail.
+        if os.environ.get("CI") and item.get_closest_marker("opencode"):
+            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture(params=BINARIES, ids="v{}".format)

@@ -13,7 +13,7 @@ from tests.programs import CHECKOUT, execute
 
 PACKAGES = {"pipeline": "opencode_rx", "stores": "opencode_rx/stores", "sinks": "opencode_rx/sinks"}
 
-pytestmark = pytest.mark.timeout(900)  # pip may have to download every dependency
+pytestmark = [pytest.mark.registry, pytest.mark.timeout(900)]  # pip may have to download every dependency
 
 
 def call(*command, **how):
