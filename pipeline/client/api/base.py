@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 import aiohttp
 import msgspec
-from attrs import define, field, frozen
+from attrs import frozen
 
 from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.plan import Parts
@@ -15,8 +15,8 @@ from opencode_rx.client.options import Options
 from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Answer
 from opencode_rx.events.types import Ask
-from opencode_rx.events.usage import Usage
-from opencode_rx.protocol.frames import Body, Frame
+from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.past import Info, PastTurn, Pending
 
 T = TypeVar("T")
 
@@ -29,56 +29,6 @@ class Reject:
 
 
 Reply = bool | dict[str, Answer] | Reject
-
-
-@frozen
-class Info:
-    id: str
-    parent_id: str | None
-    title: str | None
-    directory: str | None
-    updated: int
-    total: Usage | None = None  # where the total tells more than the steps do
-
-
-@define
-class PastTurn:
-    """A stored turn, as the frames that the stream would have carried."""
-
-    session_id: str
-    frames: list[Frame] = field(factory=list)
-    ids: set[str] = field(factory=set)  # of its messages
-    open_ids: set[str] = field(factory=set)
-    spent: list[Usage] = field(factory=list)  # where the session has a total
-    ended: bool = False
-
-    def add(self, time: int | None, body: Body) -> None:
-        body.session_id = self.session_id
-        self.frames.append(Frame(body=body, time=max(time or 0, self.last)))
-
-    def add_ends(self, ends: list[tuple[int, Body]]) -> None:
-        """Calls overlap, so their results come after all of a step's starts, in the order of time."""
-        for time, body in sorted(ends, key=lambda end: end[0]):
-            self.add(time, body)
-
-    def reaches(self, time: int) -> bool:
-        """A turn can end in the millisecond in which the next begins."""
-        return self.last > time or (self.last == time and not (self.ended and self.start < time))
-
-    @property
-    def start(self) -> int:
-        return self.frames[0].time or 0
-
-    @property
-    def last(self) -> int:
-        return (self.frames[-1].time or 0) if self.frames else 0
-
-
-@frozen
-class Pending:
-    id: str
-    message_id: str | None
-    body: Body
 
 
 class Shared(Generic[T]):

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from opencode_rx.client.api.base import Client
-from opencode_rx.client.live import snapshot
-from opencode_rx.client.live.snapshot import Member, Reading
+from opencode_rx.client.live.snapshot import Reading
 from opencode_rx.errors import Error
 from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.past import Member, tree_frames
 from opencode_rx.protocol.tracker.activity import Activity
 
 _AT_REST_LIMIT = 2048  # below what `unify` remembers, so that it knows all that is replayed to it again
@@ -69,7 +69,7 @@ class Cursors:
         for members in trees:
             for member in members:
                 self._advance(member, members[0].info.id, only_open)
-        return [frame for members in trees for frame in snapshot.frames(members, polled=only_open)]
+        return [frame for members in trees for frame in tree_frames(members, polled=only_open)]
 
     async def _first_floor(self) -> int:
         """For a tree, the root's own cursor covers each child that is born later."""

@@ -3,66 +3,15 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
-from heapq import merge
 
-from attrs import define, evolve, field
+from attrs import define, evolve
 
-from opencode_rx.client.api.base import Client, Info, PastTurn, Pending
-from opencode_rx.events.usage import UNKNOWN, Usage
-from opencode_rx.protocol.control import Known, State, Total
-from opencode_rx.protocol.frames import Body, Frame
+from opencode_rx.client.api.base import Client
+from opencode_rx.protocol.past import Info, Member, PastTurn
 from opencode_rx.protocol.tracker.activity import Activity
-from opencode_rx.protocol.tracker.meter import less
 
 NOW = 2**62  # as `since`: later than all that is stored
 _ATTEMPTS = 4
-
-
-@define
-class Member:
-    """One session of the tree."""
-
-    info: Info
-    turns: list[PastTurn] = field(factory=list)  # to be replayed
-    past: PastTurn | None = None  # the one before those
-    asks: list[Pending] = field(factory=list)
-    busy: bool = False
-
-    def opening(self) -> Frame:
-        past = frozenset(self.past.ids if self.past else ())
-        return self._note(Known(self.info.parent_id, self.info.title, past, whole=not self.past))
-
-    def story(self) -> list[Frame]:
-        """A total comes after all the steps that it counts, and before its turn's end."""
-        stories: list[list[Frame]] = []
-        total = self.info.total
-        for turn in reversed(self.turns or [PastTurn(self.info.id)]):
-            frames, at = turn.frames[:], len(turn.frames) - turn.ended
-            if total:
-                time = frames[at - 1].time if at else None
-                frames.insert(at, self._note(Total(total, last=not stories), time))
-                total = None if UNKNOWN in turn.spent else less(total, Usage.total(turn.spent))
-            stories.append(frames)
-        return [frame for frames in reversed(stories) for frame in frames]
-
-    def closing(self, polled: bool) -> list[Frame]:
-        """1.x goes on listing the asks of a turn that was aborted."""
-        open_ids = {None, *(self.turns[-1].open_ids if self.turns else ())}
-        asks = [self._note(ask.body) for ask in self.asks if ask.message_id in open_ids]
-        return [*asks, self._note(State(self.busy, frozenset(ask.id for ask in self.asks), polled))]
-
-    def _note(self, body: Body, time: int | None = None) -> Frame:
-        body.session_id = self.info.id
-        return Frame(body=body, time=time)
-
-
-def frames(members: list[Member], polled: bool) -> list[Frame]:
-    """`members` has parents first, which also settles a tie in time: a call precedes its child."""
-    return [
-        *(member.opening() for member in members),
-        *merge(*(member.story() for member in members), key=lambda frame: frame.time or 0),
-        *(frame for member in members for frame in member.closing(polled)),
-    ]
 
 
 @define

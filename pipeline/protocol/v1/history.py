@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from opencode_rx.client.api.base import PastTurn
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.frames import Body, Wire
+from opencode_rx.protocol.past import PastTurn
 from opencode_rx.protocol.v1.shapes import Message, Part, Times
 from opencode_rx.protocol.v1.wire import MessageUpdated, PartUpdated
 

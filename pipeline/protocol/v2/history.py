@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import field
 
-from opencode_rx.client.api.base import PastTurn
 from opencode_rx.events.usage import UNKNOWN
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.dialect import Tokens, text
 from opencode_rx.protocol.frames import Body, Wire
+from opencode_rx.protocol.past import PastTurn
 from opencode_rx.protocol.v2 import steps, wire
 from opencode_rx.protocol.v2.shapes import Content, Model, Problem
 

@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from opencode_rx.client.api.base import Client, Info, PastTurn, Pending, Reject, Reply, Shared, unless_missing
+from opencode_rx.client.api.base import Client, Reject, Reply, Shared, unless_missing
 from opencode_rx.client.api.http import Http, segment
 from opencode_rx.client.api.plan import Parts
 from opencode_rx.client.api.v1 import config, delegation, permissions, prompts
@@ -18,6 +18,7 @@ from opencode_rx.events.content import Answer
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.protocol.frames import Frame, Wire
 from opencode_rx.protocol.lenient_json import loads
+from opencode_rx.protocol.past import Info, PastTurn, Pending
 from opencode_rx.protocol.v1.history import Stored, turns
 from opencode_rx.protocol.v1.shapes import SessionInfo
 from opencode_rx.protocol.v1.wire import PermissionAsked, QuestionAsked, Status

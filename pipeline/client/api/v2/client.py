@@ -7,7 +7,7 @@ import aiohttp
 from msgspec import field
 from yarl import URL
 
-from opencode_rx.client.api.base import Client, Info, PastTurn, Pending, Reject, Reply, unless_missing
+from opencode_rx.client.api.base import Client, Reject, Reply, unless_missing
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.plan import Parts
 from opencode_rx.client.api.v2 import config, permissions as rules, prompts
@@ -15,6 +15,7 @@ from opencode_rx.client.api.v2.catalog import Catalog
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.protocol.dialect import Tokens, text
 from opencode_rx.protocol.frames import Frame, Wire
+from opencode_rx.protocol.past import Info, PastTurn, Pending
 from opencode_rx.protocol.v2.history import Stored, turns
 from opencode_rx.protocol.v2.shapes import Form
 from opencode_rx.protocol.v2.wire import FormCreated, PermissionAsked

@@ -1,0 +1,133 @@
+"""Stored sessions, as the frames that the live stream would have carried.
+
+A server's REST interface, its database and an export all hold the same messages. Each version's
+`history` module groups them into `PastTurn`s, and `tree_frames` plays those of a session and its
+subagents in the order of time. From there on, the past goes through the same mapping as the present.
+"""
+
+from heapq import merge
+
+from attrs import define, field, frozen
+
+from opencode_rx.events.usage import UNKNOWN, Usage
+from opencode_rx.protocol.control import Known, State, Total
+from opencode_rx.protocol.frames import Body, Frame
+from opencode_rx.protocol.tracker.meter import less
+
+
+@frozen
+class Info:
+    """What a server has stored about a session, apart from its messages."""
+
+    id: str
+    parent_id: str | None
+    title: str | None
+    directory: str | None
+    updated: int
+    total: Usage | None = None  # the session's spend, on a server whose total also counts the title call
+
+
+@define
+class PastTurn:
+    """A stored turn, as the frames that the stream would have carried."""
+
+    session_id: str
+    frames: list[Frame] = field(factory=list)
+    ids: set[str] = field(factory=set)  # of its messages
+    open_ids: set[str] = field(factory=set)  # of those that are still being written
+    spent: list[Usage] = field(factory=list)  # by each model call, where the session has a total
+    ended: bool = False
+
+    def add(self, time: int | None, body: Body) -> None:
+        """Appends a frame. Its time is never earlier than that of the frame before it."""
+        body.session_id = self.session_id
+        self.frames.append(Frame(body=body, time=max(time or 0, self.last)))
+
+    def add_ends(self, ends: list[tuple[int, Body]]) -> None:
+        """Appends the results of a step's tool calls in the order of time, since the calls overlap."""
+        for time, body in sorted(ends, key=lambda end: end[0]):
+            self.add(time, body)
+
+    def reaches(self, time: int) -> bool:
+        """Whether the turn was still under way at `time`.
+
+        A turn can end in the millisecond in which the next begins, and that instant is the next one's.
+        """
+        return self.last > time or (self.last == time and not (self.ended and self.start < time))
+
+    @property
+    def start(self) -> int:
+        """The time of the first frame."""
+        return self.frames[0].time or 0
+
+    @property
+    def last(self) -> int:
+        """The time of the last frame, or 0 while there is none."""
+        return (self.frames[-1].time or 0) if self.frames else 0
+
+
+@frozen
+class Pending:
+    """An ask that still waits for its answer, with the frame body that announced it."""
+
+    id: str
+    message_id: str | None
+    body: Body
+
+
+@define
+class Member:
+    """One session of a tree, with the turns to play."""
+
+    info: Info
+    turns: list[PastTurn] = field(factory=list)
+    past: PastTurn | None = None  # the turn before those, if some are left out
+    asks: list[Pending] = field(factory=list)
+    busy: bool = False
+
+    def opening(self) -> Frame:
+        """Introduces the session, and names the messages that come just before the played turns."""
+        past = frozenset(self.past.ids if self.past else ())
+        return self._frame(Known(self.info.parent_id, self.info.title, past, whole=not self.past))
+
+    def story(self) -> list[Frame]:
+        """The frames of all the turns, each with the session's total as it stood when that turn ended.
+
+        Only the latest total is stored, so we work backwards from it, taking off each turn's spend.
+        """
+        stories: list[list[Frame]] = []
+        total = self.info.total
+        for turn in reversed(self.turns or [PastTurn(self.info.id)]):
+            frames = turn.frames[:]
+            if total:
+                at = len(frames) - turn.ended  # after the steps that it counts, and before the turn's end
+                time = frames[at - 1].time if at else None
+                frames.insert(at, self._frame(Total(total, last=not stories), time))
+                total = None if UNKNOWN in turn.spent else less(total, Usage.total(turn.spent))
+            stories.append(frames)
+        return [frame for frames in reversed(stories) for frame in frames]
+
+    def closing(self, polled: bool) -> list[Frame]:
+        """The open asks, and then whether the session is busy.
+
+        1.x goes on listing the asks of an aborted turn, so only those of open messages are raised.
+        """
+        open_ids = {None, *(self.turns[-1].open_ids if self.turns else ())}
+        asks = [self._frame(ask.body) for ask in self.asks if ask.message_id in open_ids]
+        return [*asks, self._frame(State(self.busy, frozenset(ask.id for ask in self.asks), polled))]
+
+    def _frame(self, body: Body, time: int | None = None) -> Frame:
+        body.session_id = self.info.id
+        return Frame(body=body, time=time)
+
+
+def tree_frames(members: list[Member], polled: bool) -> list[Frame]:
+    """The frames of a session and its subagents, in the order of time.
+
+    `members` has parents first, which also settles a tie in time: a call precedes its child.
+    """
+    return [
+        *(member.opening() for member in members),
+        *merge(*(member.story() for member in members), key=lambda frame: frame.time or 0),
+        *(frame for member in members for frame in member.closing(polled)),
+    ]
