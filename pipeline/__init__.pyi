@@ -9,6 +9,7 @@ from .client.options import RunOptions as RunOptions
 from .client.permissions.rules import Rule as Rule
 from .client.run.run import Run as Run
 from .client.server import Server as Server, connect as connect
+from .client.session import Session as Session
 from .errors import (
     AuthError as AuthError,
     ConflictError as ConflictError,

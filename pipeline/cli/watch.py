@@ -44,7 +44,7 @@ async def _frames(servers: list[Server], session: str | None) -> list[rx.Observa
     if session is None:
         return [server.frames for server in servers]
     if frames := [
-        server.session(session).frames for server in servers if await server.client.exists(session)
+        server.session(session).frames for server in servers if await server.session(session).exists()
     ]:
         return frames
     raise OptionError(f"There is no session {session} at {' or '.join(server.url for server in servers)}.")

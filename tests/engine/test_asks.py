@@ -111,7 +111,7 @@ async def test_a_launched_servers_subagents_ask_at_once_and_its_other_rules_hold
 
 async def test_what_launch_denies_is_not_asked_about(fake, server, engine, monkeypatch):
     given, run = [], server.run
-    server.adopt(Settings(permissions={"shell": "deny"}), {})
+    server._project.projects.settings = Settings(permissions={"shell": "deny"})
     monkeypatch.setattr(
         server, "run", lambda text, **how: given.extend(how["permissions"]) or run(text, **how)
     )
@@ -145,7 +145,7 @@ async def test_refusing_one_of_two_parallel_calls_leaves_the_other_to_be_approve
 async def test_an_ask_answered_in_opencodes_own_interface_settles_here(opencode, real):
     run = await real.send(ADA, shell(opencode.model, "touch ran"))
     ask = await nth(real, run, oc.ApprovalRequested)
-    await opencode.server.client.reply(ask, True)
+    await opencode.server._project.client.reply(ask, True)
 
     assert decisions(await log(real, run)) == [("approved", "opencode")]
     with pytest.raises(TooLate, match="approved"):

@@ -141,7 +141,7 @@ async def test_an_ask_answered_while_no_process_looked_on_is_settled(opencode, s
             script = Step("", tools.shell("true")), Step([stall := Stall(), "Done."])
             run = await engine.send(ADA, opencode.model.script(*script))
             ask = await nth(engine, run, oc.ApprovalRequested)
-        await opencode.server.client.reply(ask, True)
+        await opencode.server._project.client.reply(ask, True)
         await stall.reached()
 
         async with Engine(store, Host(opencode.server)) as engine:
@@ -214,7 +214,7 @@ async def test_a_runs_timeout_counts_from_its_prompt_whoever_owns_it(fake, serve
         brief.release()
 
         async def one_is_left():
-            return len(await server.client.busy()) == 1
+            return len(await server.busy()) == 1
 
         await eventually(one_is_left)
         monkeypatch.setattr(job, "now", lambda: records.now() + 3_600_000)
@@ -222,4 +222,4 @@ async def test_a_runs_timeout_counts_from_its_prompt_whoever_owns_it(fake, serve
             cut, whole = [await engine.result(ADA, run.id) for run in (late, done)]
 
     assert (cut.status, cut.error.kind, whole.status) == ("aborted", "timeout", "completed")
-    assert not await server.client.busy()
+    assert not await server.busy()

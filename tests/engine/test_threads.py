@@ -34,7 +34,7 @@ async def test_a_thread_keeps_its_session_messages_and_spend_over_two_turns(open
 async def test_a_session_that_is_gone_is_made_anew_and_told_the_conversation_once(opencode, real):
     model = opencode.model
     first = await turn(real, "The code word is heron.")
-    await opencode.server.client.delete(model.requests[0].session_id)
+    await opencode.server.session(model.requests[0].session_id).delete()
     await turn(real, "And now?", thread_id=first.thread_id)
     await turn(real, "And then?", thread_id=first.thread_id)
 
@@ -115,7 +115,7 @@ async def test_delete_stops_the_turn_and_leaves_only_the_ledger(opencode, store,
 
     assert await real.threads(ADA) == [] and await store.streams() == {}
     assert "secret" not in str(await store.records())
-    assert not await opencode.server.client.exists(opencode.model.requests[0].session_id)
+    assert not await opencode.server.session(opencode.model.requests[0].session_id).exists()
     assert await real.ledger(ADA, run.thread_id)
     with pytest.raises(Reused):
         await real.send(ADA, "My secret", run_id=run.id)

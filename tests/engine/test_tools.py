@@ -208,7 +208,7 @@ async def test_a_policy_or_opencodes_own_interface_can_approve_but_not_for_a_rol
     app.host.verdict = verdict
     run = await app.engine.send(ADA, app.model.script(Step("", tools.call("app_refund", **REFUND)), "Done."))
     if verdict != Allow():
-        await opencode.server.client.reply(await nth(app.engine, run, oc.ApprovalRequested), True)
+        await opencode.server._project.client.reply(await nth(app.engine, run, oc.ApprovalRequested), True)
     await app.engine.result(ADA, run.id)
     assert len(app.done) == runs
 

@@ -76,7 +76,7 @@ async def test_it_carries_a_thousand_turns_at_once_and_a_cut_loses_none(major):
         stall = Stall()
         fake.answer(Step(["One ", stall, "two"]))
         runs = [server.run("Go") for _ in range(1000)]
-        while len(await server.client.busy()) < 1000:
+        while len(await server.busy()) < 1000:
             await asyncio.sleep(0.1)
         fake.cut()
         stall.release()

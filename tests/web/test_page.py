@@ -113,7 +113,7 @@ async def test_numbers_and_booleans_are_checked_and_reach_opencode_typed(real, o
         {"key": "spare", "title": "Any spare?", "type": "number"},
         {"key": "sure", "title": "Sure?", "type": "boolean", "default": True},
     ]
-    http, forms = opencode.server.client.http, f"/api/session/{session}/form"
+    http, forms = opencode.server._project.client.http, f"/api/session/{session}/form"
     form = (await http.request("POST", forms, {"title": "Order", "fields": fields}))["data"]["id"]
     page = await visit(real, f"token=ada&thread={stream.thread}")
     await expect(page.get_by_label("Yes")).to_be_checked()

@@ -3,15 +3,16 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import aiohttp
 import msgspec
-from attrs import frozen
+from attrs import evolve, frozen
 
+from opencode_rx.client.api.catalog import Catalog
 from opencode_rx.client.api.http import Http
-from opencode_rx.client.api.plan import Parts
-from opencode_rx.client.options import Options
+from opencode_rx.client.api.permissions import Gate, Rules
+from opencode_rx.client.api.prompts import Prompts
 from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Answer
 from opencode_rx.events.types import Ask
@@ -50,7 +51,14 @@ class Shared(Generic[T]):
 
 
 class Client(ABC):
-    parts: ClassVar[Parts]
+    """The requests about one directory of one server."""
+
+    catalog: Catalog
+    prompts: Prompts
+    rules: Rules
+    gate: Gate | None = None
+
+    major: ClassVar[int]
     directory_key: ClassVar[str]
     one_stream: ClassVar[bool]  # whether one stream carries all directories
     names_mcp_caller: ClassVar[bool]  # whether an MCP call says which session makes it
@@ -67,12 +75,9 @@ class Client(ABC):
         except (msgspec.ValidationError, RecursionError) as error:
             raise ServerError(f"OpenCode answered GET {path} in an unknown form: {error}.", 502) from error
 
-    async def create(self, options: Options) -> str:
-        """A new session, with `options.title`. A run gives it the rest."""
-        return await self.parts.prompts.create(self.http, options)
-
-    async def exists(self, session: str) -> bool:
-        return await self.info(session) is not None
+    def within(self, directory: str) -> Self:
+        """Returns a client for another directory of the same server."""
+        return type(self)(evolve(self.http, directory=directory), self.version)
 
     async def parent(self, session: str) -> str | None:
         info = await self.info(session)

@@ -14,28 +14,28 @@ _UNBOUND = "Delegation is denied, since on OpenCode {} a subagent ignores a run'
 
 async def compose(client: Client, options: Options, base: Grants, agents: Sequence[Agent]) -> Ruling:
     """The rules to go after `base`, which is the agent's and the session's own."""
-    http, rules = client.http, client.parts.rules
+    rules = client.rules
     tools = READ_ONLY if options.read_only and options.tools is None else options.tools
-    kept = matching.native(["*"] if tools is None else tools, rules.ACTIONS)
-    given = await rules.translate(http, options.permissions)
+    kept = matching.native(["*"] if tools is None else tools, rules.actions)
+    given = await rules.translate(options.permissions)
     grants = [g for g in given if any(matching.overlap(g.action, k) for k in (*kept, "external_directory"))]
     notices: list[Notice] = []
     if any(grant.effect == "ask" for grant in grants):
-        grants, notices = await rules.keep_asks(http, grants, agents)
+        grants, notices = await rules.keep_asks(grants, agents)
         grants = matching.sparing_denials(grants, base)
     if tools is not None:
-        fence, more = await rules.only(http, kept, [*base, *grants], agents)
+        fence, more = await rules.only(kept, [*base, *grants], agents)
         grants, notices = grants + fence, notices + more
     if options.read_only:  # whatever else `tools` may have named
-        grants += matching.denials(matching.native(["shell", "write"], rules.ACTIONS))
-    if not rules.binds_subagents(client.version) and any(grant.effect == "deny" for grant in grants):
-        grants += matching.denials(rules.ACTIONS["delegation"])
+        grants += matching.denials(matching.native(["shell", "write"], rules.actions))
+    if not rules.binds_subagents() and any(grant.effect == "deny" for grant in grants):
+        grants += matching.denials(rules.actions["delegation"])
         notices.append(("delegation_denied", _UNBOUND.format(client.version)))
     if any(grant.effect != "allow" for grant in grants):
         grants += rules.gated([*base, *grants])
     if tools is not None and not {"delegation", "*"}.intersection(tools):
         notices = [notice for notice in notices if notice[0] != "delegation_denied"]
-    [shell] = rules.ACTIONS["shell"]
+    [shell] = rules.actions["shell"]
     if Grant(shell, "*", "allow") in matching.deciding([*base, *grants], shell):
         notices += _bypassed(options)
     return grants, notices + await _unmatched(client, options)
@@ -55,7 +55,7 @@ async def _unmatched(client: Client, options: Options) -> list[Notice]:
     """A rule may be meant for an MCP server that is elsewhere, so one that matches nothing is no error."""
     named = {*(rule.tool for rule in options.permissions), *(options.tools or ())}
     if names := _unowned(filter(is_mcp, named), options.mcp):
-        names = _unowned(names, await client.parts.catalog(client.http).mcp())
+        names = _unowned(names, await client.catalog.mcp())
     return [("unknown_tool", f"No MCP server here has a tool like {', '.join(names)}.")] if names else []
 
 

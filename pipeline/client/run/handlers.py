@@ -9,7 +9,7 @@ from typing import Any
 from attrs import frozen
 
 from opencode_rx.client.api.base import Client, Reject, Reply
-from opencode_rx.client.api.plan import Gate
+from opencode_rx.client.api.permissions import Gate
 from opencode_rx.client.options import checked
 from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Answer
@@ -53,7 +53,7 @@ class Answering:
     def offer(self, ask: Ask) -> None:
         if ask.request_id in self._tasks or ask.request_id in self._screened:
             return
-        if (gate := self._client.parts.gate) and gate.screens(ask):
+        if (gate := self._client.gate) and gate.screens(ask):
             self._screened[ask.request_id] = asyncio.create_task(self._screen(gate, ask))
         else:
             self._hand_over(ask)
@@ -84,7 +84,7 @@ class Answering:
         try:
             async with asyncio.timeout(_SCREEN_WITHIN):
                 call = await self._calls[ask.session_id, ask.tool_use_id]
-                verdict = await gate.screen(self._client.http, self._client.version, call)
+                verdict = await gate.screen(call)
         except Exception as error:
             verdict = f"This call could not be checked against the run's rules: {error!r}"
         if verdict is None:

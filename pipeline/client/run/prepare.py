@@ -27,7 +27,7 @@ class Planner:
     """For one directory of one server. `settings` are those that it was launched with."""
 
     def __init__(self, client: Client, settings: Settings) -> None:
-        self.catalog = client.parts.catalog(client.http)
+        self.catalog = client.catalog
         self.registry = Registry(self.catalog)
         self._client, self._settings = client, settings
         self._models: dict[tuple[str, str | None], Model] = {}  # the whole list is hundreds of kilobytes
@@ -50,17 +50,16 @@ class Planner:
         return Plan(options, held, agent, model.name if model else None, grants, attachments, notices)
 
     async def arrange(self, session: str, plan: Plan) -> None:
-        http, parts = self._client.http, self._client.parts
-        await parts.prompts.arrange(http, session, plan)
+        await self._client.prompts.arrange(session, plan)
         if list(plan.grants) != list(plan.held.grants):
-            await parts.rules.replace(http, session, plan.held.grants, plan.grants)
+            await self._client.rules.replace(session, plan.held.grants, plan.grants)
             if list((await self._held(session)).grants) != list(plan.grants):
                 raise OptionError(
                     "The server did not take this run's permissions. It may be too old for them."
                 )
 
     async def _held(self, session: str) -> Held:
-        return await self._client.parts.prompts.held(self._client.http, session)
+        return await self._client.prompts.held(session)
 
     async def _rules(
         self, options: Options, own: list[Grant], agent: str | None, agents: list[Agent]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from attrs import field, frozen
 
@@ -11,14 +11,12 @@ from opencode_rx.client.api.catalog import LOAD_WITHIN
 from opencode_rx.client.api.plan import Plan, RefusedError
 from opencode_rx.client.live.subscription import Feed
 from opencode_rx.client.options import Options, checked, text
+from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.turn_filter import Floor
 from opencode_rx.errors import Error, ServerError
 from opencode_rx.events.types import Event
 from opencode_rx.operators.standard import standard
 from opencode_rx.protocol.tracker.turn import NO_ANSWER
-
-if TYPE_CHECKING:
-    from opencode_rx.client.server import Server
 
 START_WITHIN = 25  # seconds for an idle server to begin on a prompt that it has accepted
 STOP_WITHIN = 15  # seconds for an aborted turn to wind down
@@ -38,8 +36,8 @@ class Request:
 
 
 class Driver:
-    def __init__(self, server: "Server", request: Request, floor: Floor) -> None:
-        self.server = server
+    def __init__(self, project: Project, request: Request, floor: Floor) -> None:
+        self.project = project
         self.request = request
         self.session = request.session
         self.plan: Plan | None = None
@@ -63,11 +61,11 @@ class Driver:
         session = self.session = await _patiently(
             self._find(self.session) if self.session else self._create()
         )
-        await self._held.enter_async_context(self.server.lock(session))
+        await self._held.enter_async_context(self.project.projects.lock(session))
         self._held.push_async_callback(self._stop_strays, session)
         self.holding.set()
         sent = None if newborn else await self._sent(session)
-        feed = self.feed = Feed(self.server.link, self.server.client, session, 0 if newborn else sent)
+        feed = self.feed = Feed(self.project.link, self.project.client, session, 0 if newborn else sent)
         events = feed.frames(newborn=newborn).pipe(standard(request.options.price))
         self._held.enter_context(events.subscribe(on_event, on_error))
         await feed.joined.wait()
@@ -78,20 +76,20 @@ class Driver:
 
     async def _create(self) -> str:
         await self._prepare(None)  # first, so that a bad option leaves no session behind
-        return "" if self.ended.is_set() else await self.server.client.create(self.request.options)
+        return "" if self.ended.is_set() else await self.project.client.prompts.create(self.request.options)
 
     async def _find(self, session: str) -> str:
-        server = self.server
-        if not (info := await server.client.info(session)):
-            raise RefusedError("unknown_session", f"OpenCode at {server.url} has no session {session}.")
-        if info.directory and not await server.client.covers(info.directory):
-            self.server = server.within(info.directory)
+        if not (info := await self.project.client.info(session)):
+            raise RefusedError("unknown_session", f"OpenCode at {self.project.url} has no session {session}.")
+        self.project = await self.project.covering(info.directory)
         return session
 
     async def _sent(self, session: str) -> int | None:
         """When the session took our prompt, if it already has."""
         request = self.request
-        sent = await self.server.client.prompt_time(session, request.prompt_id) if request.prompt_id else None
+        sent = (
+            await self.project.client.prompt_time(session, request.prompt_id) if request.prompt_id else None
+        )
         if sent is not None:
             self._floor.take(after=request.skip)
         elif request.prompt is None:
@@ -99,16 +97,16 @@ class Driver:
         return sent
 
     async def _prepare(self, session: str | None) -> Plan:
-        planner = self.server.planner
+        planner = self.project.planner
         self.plan = await planner.plan(session, self.request.options)
-        await self._held.enter_async_context(planner.registry.using(self.request.options.mcp))
+        await self._held.enter_async_context(self.project.using_mcp(self.request.options.mcp))
         return self.plan
 
     async def _prompt(self, session: str, text: str) -> None:
-        request, client = self.request, self.server.client
+        request, client = self.request, self.project.client
         await self._at_rest()  # the rules of a turn that is under way are not ours to change
         plan = self.plan or await _patiently(self._prepare(session))
-        await _patiently(self.server.planner.arrange(session, plan))
+        await _patiently(self.project.planner.arrange(session, plan))
         await self._at_rest()
         if request.guard:
             await request.guard()
@@ -116,7 +114,7 @@ class Driver:
             return
         self._floor.take()
         try:
-            await client.parts.prompts.prompt(client.http, session, request.prompt_id, text, plan)
+            await client.prompts.prompt(session, request.prompt_id, text, plan)
         except ServerError as error:
             if error.status is None:  # only the answer may have been lost, and 1.x would run a repeat
                 await self._await_begun(STOP_WITHIN)
@@ -146,7 +144,7 @@ class Driver:
 
     async def _busy(self, session: str) -> list[str]:
         """Those of the session's tree that are at work, children first."""
-        client, tree = self.server.client, [session]
+        client, tree = self.project.client, [session]
         for parent in tree:
             tree += [child.id for child in await client.children(parent)]
         busy = await client.busy()
@@ -156,14 +154,14 @@ class Driver:
         """`cold` says that the model has yet to be heard from, so the server may still be loading."""
         with suppress(ServerError):
             if cold:
-                await self.server.planner.catalog.load()
+                await self.project.client.catalog.load()
             if self.session and not self.ended.is_set():  # else the next run may have the session
-                await self.server.client.abort(self.session)
+                await self.project.client.abort(self.session)
 
     async def steer(self, text: str) -> None:
-        client = self.server.client
+        client = self.project.client
         assert self.session
-        await client.parts.prompts.steer(client.http, self.session, text, self.request.options)
+        await client.prompts.steer(self.session, text, self.request.options)
 
     async def _stop_strays(self, session: str) -> None:
         """A background subagent outlives an abort, and stopping it wakes its parent a moment later."""
@@ -174,7 +172,7 @@ class Driver:
                     while quiet < 3:
                         quiet = 0 if (busy := await self._busy(session)) else quiet + 1
                         for id in busy:
-                            await self.server.client.abort(id)
+                            await self.project.client.abort(id)
                         await asyncio.sleep(0.05)
 
 

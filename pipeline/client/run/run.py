@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import evolve
 from reactivex import Observable
@@ -11,6 +11,7 @@ from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.options import spoken
 from opencode_rx.client.run.handlers import Answering, Handlers
 from opencode_rx.client.run.limits import Watch
+from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.redact import Censor, described
 from opencode_rx.client.run.requests import STOP_WITHIN, Driver, Request
 from opencode_rx.client.run.transcript import Transcript
@@ -35,9 +36,6 @@ from opencode_rx.protocol.control import Halt
 from opencode_rx.protocol.tracker.turn import NO_ANSWER, STRANDED
 from opencode_rx.rx.bridge import observe
 
-if TYPE_CHECKING:
-    from opencode_rx.client.server import Server
-
 _UNCONFIRMED = "The server did not confirm the stop, so the turn may still be at work there."
 _UNWATCHED = "A background subagent is still at work, and this run's limits end with its result."
 _UNEXPLAINED = NO_ANSWER.message, STRANDED.message  # how a turn ends that 1.x aborted without a word
@@ -47,13 +45,13 @@ class Run:
     """Already under way. Iterate it or await it, at any time and as often as you like."""
 
     def __init__(
-        self, server: "Server", request: Request, handlers: Handlers, on_done: Callable[["Run"], None]
+        self, project: Project, request: Request, handlers: Handlers, on_done: Callable[["Run"], None]
     ) -> None:
         self._handlers = handlers
         self._transcript = Transcript()
-        self._censor = Censor(server.secrets, request.options.mcp)
+        self._censor = Censor(project.projects.secrets, request.options.mcp)
         self._floor = Floor(self._begin)
-        self._driver = Driver(server, request, self._floor)
+        self._driver = Driver(project, request, self._floor)
         self._answering: Answering | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._limit: Failure | None = None  # the one that was reached
@@ -156,11 +154,13 @@ class Run:
             self._end("failed", Failure(event.kind, event.message))
 
     def _begin(self, earlier: list[Event]) -> None:
-        server, plan, scope = self._driver.server, self._driver.plan, self._scope()
+        project, plan, scope = self._driver.project, self._driver.plan, self._scope()
         options = plan.options if plan else self._driver.request.options
-        config = {"directory": server.directory, **described(options)}
-        self._answering = Answering(server.client, self._handlers, self._tell)
-        self._add(RunStarted(scope, None, server.version, plan.model if plan else options.model, config))
+        config = {"directory": project.directory, **described(options)}
+        self._answering = Answering(project.client, self._handlers, self._tell)
+        self._add(
+            RunStarted(scope, None, project.client.version, plan.model if plan else options.model, config)
+        )
         for kind, message in plan.notices if plan else ():
             self._add(WarningEvent(scope, None, kind, message))
         for event in earlier:
@@ -237,4 +237,4 @@ class Run:
             self._task.cancel()
 
     def _scope(self) -> Scope:
-        return Scope(self.session_id, self.session_id, None, self._driver.server.url)
+        return Scope(self.session_id, self.session_id, None, self._driver.project.url)

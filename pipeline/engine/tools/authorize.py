@@ -53,8 +53,8 @@ def _running(thread: ThreadRecord) -> bool:
 async def _root(server: Server, session: str, roots: dict[str, ThreadRecord]) -> str:
     """A subagent names its own session."""
     with suppress(ServerError):
-        while session not in roots and (parent := await server.client.parent(session)):
-            session = parent
+        while session not in roots and (parent := await server.session(session).parent()):
+            session = parent.id
     return session
 
 

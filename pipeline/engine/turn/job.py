@@ -221,7 +221,7 @@ class Job:
         for _ in range(_PATIENCE):
             with suppress(Exception):  # if it lasts, the attempt that follows reports it
                 server = (await self._setup.host.place(self._run.actor)).server
-                await server.client.busy()
+                await server.busy()
                 return
             await asyncio.sleep(1)
 
@@ -231,8 +231,8 @@ class Job:
         if (server := self._turn.server) and (session := self._turn.session_id):
             with suppress(ServerError, TimeoutError):  # else the thread's next run stops it
                 async with asyncio.timeout(2):
-                    if session in await server.client.busy():
-                        await server.client.abort(session)
+                    if session in await server.busy():
+                        await server.session(session).abort()
 
     def _ending(self, status: Status, failure: Failure | None = None) -> ev.Result:
         journal = self._journal

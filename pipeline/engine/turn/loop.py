@@ -171,7 +171,7 @@ async def _delete_sessions(setup: Setup, thread: ThreadRecord, actor: Actor) -> 
         try:
             place = await setup.host.place(actor)
             server = place.server.within(session.directory) if session.directory else place.server
-            if place.key == session.server_key and await server.client.exists(session.session_id):
-                await server.client.delete(session.session_id)
+            if place.key == session.server_key:
+                await server.session(session.session_id).delete()
         except Exception:
             log.exception("The session %s of a deleted thread stays on OpenCode.", session.session_id)

@@ -86,10 +86,12 @@ class Opening:
                 raise RefusedError("server_gone", "The turn's OpenCode server was replaced.")
         elif not active.prompt_id:
             wanted = await _hook("reuse", self._host.reuse(turn))
-            if not (wanted and await place.server.client.exists(turn.session_id)):
+            if not (wanted and await place.server.session(turn.session_id).exists()):
                 turn.session_id = None
-            elif self._owner.thread.adrift and turn.session_id in await place.server.client.busy():
-                await place.server.client.abort(turn.session_id)  # our prompt would wait behind it for ever
+            elif self._owner.thread.adrift and turn.session_id in await place.server.busy():
+                await place.server.session(
+                    turn.session_id
+                ).abort()  # our prompt would wait behind it for ever
         turn.new_session = turn.session_id is None
 
     async def _commit(self, place: Place, run: Run, prompt_id: str) -> None:
@@ -122,7 +124,7 @@ class Opening:
     async def _reserve(self, place: Place) -> None:
         """OpenCode keeps one token a directory: another actor's turns there would call with ours."""
         server = place.server
-        if not server.client.names_mcp_caller:
+        if not server.names_mcp_caller:
             raise OptionError(
                 f"Application tools need OpenCode 2.x: {server.version} does not say whose a call is."
             )
@@ -158,7 +160,7 @@ class Opening:
 
 def _baseline(server: Server) -> tuple[Rule, ...]:
     """A run's rules follow those of `launch`, which must still win. On 1.x a repeat can cost subagents."""
-    launched = server.settings.permissions
+    launched = server.permissions
     return () if set(ASK_FIRST) <= set(launched) else (*ASK_FIRST, *launched)
 
 

@@ -73,7 +73,7 @@ async def test_a_run_that_picks_the_turn_up_keeps_the_gate_without_being_told(op
     await stall.reached()
     await left.detach()
     stall.release()
-    while opencode.major == 1 and not await server.client.pending(left.session_id):
+    while opencode.major == 1 and not await server._project.client.pending(left.session_id):
         pass
     events = [event async for event in server.attach(left.session_id, after=id)]
     assert (events[-1].status, started(events), asks(events)) == ("completed", ["general"], [])

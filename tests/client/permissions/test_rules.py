@@ -200,7 +200,7 @@ async def test_an_always_from_another_session_does_not_beat_an_ask_rule(opencode
 
     async def always(ask):
         path = f"/api/session/{ask.session_id}/permission/{ask.request_id}/reply"
-        await server.client.request("POST", path, {"decision": "always"})
+        await server._project.client.request("POST", path, {"decision": "always"})
         return True
 
     for name, handler in (("first", always), ("second", None)):
@@ -232,7 +232,7 @@ async def test_the_rules_that_a_session_came_with_are_kept(opencode):
         1: ("/session", {"permission": [{"permission": "bash", "pattern": "touch *", "action": "deny"}]}),
         2: ("/api/session", {"permissions": [{"action": "shell", "resource": "touch *", "effect": "deny"}]}),
     }[opencode.major]
-    await opencode.server.client.request("PATCH", f"{path}/{session}", body)
+    await opencode.server._project.client.request("PATCH", f"{path}/{session}", body)
     for options in ({"permissions": {"web": "deny"}}, {"tools": ["shell"]}, {}):
         prompt = opencode.model.script(Step("", tools.shell("touch a.made")))
         await play(opencode.server, prompt, session=session, **options)
@@ -253,7 +253,7 @@ async def test_a_rule_that_does_less_than_it_seems_to_is_warned_of(opencode, rul
 
 @pytest.mark.parametrize("major", [1])
 async def test_a_release_whose_subagents_lose_their_denials_cannot_delegate(opencode):
-    opencode.server.client.version = "1.15.13"
+    opencode.server._project.client.version = "1.15.13"
     events = await play(opencode.server, "Hello", title="t", read_only=True)
     assert warned(events) == ["delegation_denied"] and "delegation" not in names(opencode.model.requests[0])
 

@@ -25,7 +25,7 @@ async def warm(opencode):
 async def stopped_by(opencode, run):
     result = await run
     assert result.status == "aborted", result
-    while await opencode.server.client.busy():
+    while await opencode.server.busy():
         await asyncio.sleep(0.05)
     return result.error.kind
 

@@ -67,7 +67,7 @@ async def test_title_names_the_session_and_saves_a_model_call(opencode):
     session = None
     for title in ("First", "Second"):
         session = (await opencode.server.run("Hello", title=title, session=session)).session_id
-        assert (await opencode.server.client.info(session)).title == title
+        assert (await opencode.server._project.client.info(session)).title == title
     assert steps(opencode) == opencode.model.requests
 
 

@@ -38,9 +38,9 @@ async def test_a_stop_that_the_server_does_not_confirm_is_warned_of(opencode, mo
     await stall.reached()
     with monkeypatch.context() as patch:
         patch.setattr("opencode_rx.client.run.run.STOP_WITHIN", 0.1)
-        patch.setattr(opencode.server.client, "abort", lost)
+        patch.setattr(opencode.server._project.client, "abort", lost)
         await run.abort()
-    await opencode.server.client.abort(run.session_id)
+    await opencode.server.session(run.session_id).abort()
     assert [event.kind async for event in run if event.type == "warning"] == ["stop_unconfirmed"]
 
 
@@ -60,6 +60,6 @@ async def test_abort_stops_a_background_subagent_and_the_turn_that_it_would_wake
         await root.reached()
     await run.abort()
     assert ((await run).status, (await run).background) == ("aborted", ())
-    assert not await server.client.busy()
+    assert not await server.busy()
     result = await server.run(model.script("Next."), session=run.session_id)
     assert (result.output, result.background) == ("Next.", ())

@@ -178,14 +178,14 @@ async def test_an_early_abort_leaves_the_server_at_rest(opencode, wait):
     await asyncio.sleep(wait)
     await run.abort()
     assert (await finish(run))[-1].status == "aborted"
-    assert run.session_id not in await opencode.server.client.busy()
+    assert run.session_id not in await opencode.server.busy()
 
 
 async def test_cancelling_the_await_aborts_and_leaving_the_loop_does_not(opencode):
     stall = Stall()
     run = opencode.server.run(opencode.model.script(Step(["Hm ", stall, "never"])))
     await first(run, oc.TextDelta)
-    assert run.session_id in await opencode.server.client.busy()
+    assert run.session_id in await opencode.server.busy()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(run, 0.1)
     assert (await run).status == "aborted"

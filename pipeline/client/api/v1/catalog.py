@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from opencode_rx.client.api import catalog
+from opencode_rx.client.api.catalog import LOAD_WITHIN, Catalog
 from opencode_rx.client.api.v1 import permissions
 from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
@@ -16,11 +16,11 @@ from opencode_rx.errors import ServerError
 _LAZY = ("/config/providers", "/agent", "/skill", "/mcp", "/experimental/tool/ids")
 
 
-class Catalog(catalog.Catalog):
+class V1Catalog(Catalog):
     async def load(self) -> None:
         """The server remembers a load that was interrupted, and then fails every turn in the directory."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(catalog.LOAD_WITHIN):
+            async with asyncio.timeout(LOAD_WITHIN):
                 await asyncio.gather(
                     *(self._http.request("GET", path) for path in _LAZY), return_exceptions=True
                 )

@@ -1,6 +1,5 @@
 """The requests of 1.x. Its stream, status and asks are those of one directory."""
 
-import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
@@ -11,9 +10,10 @@ from yarl import URL
 
 from opencode_rx.client.api.base import Client, Reject, Reply, Shared, unless_missing
 from opencode_rx.client.api.http import Http, segment
-from opencode_rx.client.api.plan import Parts
-from opencode_rx.client.api.v1 import config, delegation, permissions, prompts
-from opencode_rx.client.api.v1.catalog import Catalog
+from opencode_rx.client.api.v1.catalog import V1Catalog
+from opencode_rx.client.api.v1.delegation import V1Gate
+from opencode_rx.client.api.v1.permissions import V1Rules, release
+from opencode_rx.client.api.v1.prompts import V1Prompts
 from opencode_rx.events.content import Answer
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.protocol.frames import Frame, Wire
@@ -32,16 +32,19 @@ class _Paths(Wire):
 
 
 class V1Client(Client):
-    parts = Parts(Catalog, prompts, permissions, config, delegation)
+    major = 1
     directory_key = "directory"
     one_stream = names_mcp_caller = False
 
     def __init__(self, http: Http, version: str) -> None:
         super().__init__(http, version)
+        self.catalog = V1Catalog(http)
+        self.prompts = V1Prompts(http)
+        self.rules = V1Rules(http, version)
+        self.gate = V1Gate(http, version)
         self._asks = Shared(self._all_asks)
         self._directory: str | None = None
-        release = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-        self._broken = _BROKEN[0] <= release <= _BROKEN[1]
+        self._broken = _BROKEN[0] <= release(version) <= _BROKEN[1]
 
     async def stream(self, pool: aiohttp.ClientSession, failures: int) -> AsyncGenerator[list[Frame], None]:
         self._broken ^= failures > 0 and failures % 2 == 0

@@ -9,8 +9,9 @@ from typing import Any
 
 from opencode_rx.client.api.base import unless_missing
 from opencode_rx.client.api.http import Http, segment
+from opencode_rx.client.api.permissions import Gate
 from opencode_rx.client.api.v1 import permissions
-from opencode_rx.client.api.v1.catalog import Catalog
+from opencode_rx.client.api.v1.catalog import V1Catalog
 from opencode_rx.client.permissions import matching
 from opencode_rx.client.permissions.matching import MARK, Grants
 from opencode_rx.events.types import ApprovalRequested, Ask, ToolUse
@@ -22,32 +23,35 @@ _NESTED = "The agent {} could delegate beyond this run's rules, so it is not ava
 _MENTIONED = "A word that starts with @ would be read as a file or an agent. Put it in backticks."
 
 
-def screens(ask: Ask) -> bool:
-    return isinstance(ask, ApprovalRequested) and ask.action == "task" and bool(ask.tool_use_id)
+class V1Gate(Gate):
+    def screens(self, ask: Ask) -> bool:
+        return isinstance(ask, ApprovalRequested) and ask.action == "task" and bool(ask.tool_use_id)
 
+    async def screen(self, call: ToolUse) -> bool | str | None:
+        root = await _session(self._http, call.root_session_id)
+        if MARK not in (ruled := permissions.read(root)):
+            return None
+        name, resumed = (
+            str(call.input.get("subagent_type")),
+            await _session(self._http, call.input.get("task_id")),
+        )
+        if resumed and not await _descends(self._http, resumed, root["id"]):
+            return _FOREIGN.format(resumed["id"])
 
-async def screen(http: Http, version: str, call: ToolUse) -> bool | str | None:
-    root = await _session(http, call.root_session_id)
-    if MARK not in (ruled := permissions.read(root)):
-        return None
-    name, resumed = str(call.input.get("subagent_type")), await _session(http, call.input.get("task_id"))
-    if resumed and not await _descends(http, resumed, root["id"]):
-        return _FOREIGN.format(resumed["id"])
+        agents = {agent.name: agent.grants for agent in await V1Catalog(self._http).agents()}
+        its = agents.get(name, ())
+        its = [*its, *(permissions.read(resumed) if resumed else permissions.unnamed(its))]
+        nests = matching.may(its, "task", "allow", "ask") and await _may_nest(self._http, self._version)
+        if nests and matching.may(its, "task", "allow"):
+            return _NESTED.format(name)
+        if (nests or _guards_files(ruled)) and _MENTION.search(str(call.input.get("prompt"))):
+            return _MENTIONED  # after `@agent`, a subagent delegates unasked
 
-    agents = {agent.name: agent.grants for agent in await Catalog(http).agents()}
-    its = agents.get(name, ())
-    its = [*its, *(permissions.read(resumed) if resumed else permissions.unnamed(its))]
-    nests = matching.may(its, "task", "allow", "ask") and await _may_nest(http, version)
-    if nests and matching.may(its, "task", "allow"):
-        return _NESTED.format(name)
-    if (nests or _guards_files(ruled)) and _MENTION.search(str(call.input.get("prompt"))):
-        return _MENTIONED  # after `@agent`, a subagent delegates unasked
-
-    effects = {permissions.before_gate(ruled, name)}
-    if call.session_id != call.root_session_id:
-        caller = await _session(http, call.session_id)
-        effects.add(permissions.before_gate(agents.get(caller.get("agent", ""), ()), name))
-    return _DENIED.format(name) if "deny" in effects else effects == {"allow"} or None
+        effects = {permissions.before_gate(ruled, name)}
+        if call.session_id != call.root_session_id:
+            caller = await _session(self._http, call.session_id)
+            effects.add(permissions.before_gate(agents.get(caller.get("agent", ""), ()), name))
+        return _DENIED.format(name) if "deny" in effects else effects == {"allow"} or None
 
 
 async def _session(http: Http, id: object) -> dict[str, Any]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from opencode_rx.client.api.http import Http, segment
+from opencode_rx.client.api.http import segment
+from opencode_rx.client.api.permissions import Rules
 from opencode_rx.client.permissions import matching
 from opencode_rx.client.permissions.matching import Agent, Grant, Grants, Ruling
 from opencode_rx.client.permissions.rules import Rule
@@ -25,13 +26,72 @@ _GATE = "opencode-rx-gate"  # nor does this. On the session, any process that fo
 _WRITERS = ("write", "apply_patch", "patch", "multiedit")  # tools whose action is `edit`
 
 
+class V1Rules(Rules):
+    actions = ACTIONS
+
+    def gated(self, grants: Grants) -> list[Grant]:
+        return gated(grants)
+
+    def binds_subagents(self) -> bool:
+        """Before 1.17, a subagent's first prompt wipes the denials that it inherited."""
+        return release(self._version) >= (1, 17)
+
+    async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
+        """Paths are matched relative to the repository's root, or to `/` outside one."""
+        at = await self._http.request("GET", "/path") if any(map(matching.is_path, rules)) else {}
+        return matching.translate(
+            rules,
+            ACTIONS,
+            lambda path: [posixpath.relpath(matching.absolute(path, at["directory"]), at["worktree"])],
+        )
+
+    async def only(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
+        """Under a denial of `*` a subagent would have no tool at all, so the others are denied by name."""
+        kept = [*kept, *_NO_TOOLS]
+        tools = [
+            "edit" if id in _WRITERS else id
+            for id in await self._http.request("GET", "/experimental/tool/ids")
+        ]
+        others = [tool for tool in dict.fromkeys(tools) if tool not in kept]
+        return matching.fence([*others, "*_*"], kept, grants), []  # every MCP tool has an underscore
+
+    async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
+        """Denies delegation to the agents that would act unasked. The model can name primary ones too."""
+        unsafe = [agent for agent in agents if unasked(agent, grants)]
+        if not unsafe or not matching.may([Grant("*", "*", "allow"), *grants], "task", "allow", "ask"):
+            return list(grants), []
+        offered = ", ".join(agent.name for agent in unsafe if agent.subagent)
+        message = (
+            f"Delegation to {offered} is denied, since on OpenCode 1.x a subagent ignores a run's ask rules. "
+            "To keep it, give the rules to `launch`, or put them in the subagent's configuration."
+        )
+        notices = [("delegation_denied", message)] if offered else []
+        return [*grants, *matching.withhold("task", unsafe, agents)], notices
+
+    async def replace(self, session: str, held: Grants, grants: Grants) -> None:
+        path = f"/session/{segment(session)}"
+        if list(grants[: len(held)]) != list(held):
+            # PATCH only appends. A message's `tools` replace all rules, so an empty one is sent and deleted.
+            body = {"parts": [], "noReply": True, "tools": {_RESET: True}}
+            message = await self._http.request("POST", f"{path}/message", body)
+            await self._http.request("PATCH", path, {"permission": written(grants)})
+            await self._http.request("DELETE", f"{path}/message/{segment(message['info']['id'])}")
+        else:
+            await self._http.request("PATCH", path, {"permission": written(grants[len(held) :])})
+        await self._bind_children(session, inherited(grants))
+
+    async def _bind_children(self, session: str, grants: Grants) -> None:
+        """The model can resume a subagent of an earlier turn, which has that turn's rules."""
+        for child in await self._http.request("GET", f"/session/{segment(session)}/children"):
+            if grants and read(child)[-len(grants) :] != grants:
+                await self._http.request(
+                    "PATCH", f"/session/{segment(child['id'])}", {"permission": written(grants)}
+                )
+            await self._bind_children(child["id"], grants)
+
+
 def release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
-
-
-def binds_subagents(version: str) -> bool:
-    """Before 1.17, a subagent's first prompt wipes the denials that it inherited."""
-    return release(version) >= (1, 17)
 
 
 def gated(grants: Grants) -> list[Grant]:
@@ -58,38 +118,6 @@ def written(grants: Grants) -> list[dict[str, str]]:
     return [
         {"permission": action, "pattern": pattern, "action": effect} for action, pattern, effect in grants
     ]
-
-
-async def translate(http: Http, rules: Sequence[Rule]) -> list[Grant]:
-    """Paths are matched relative to the repository's root, or to `/` outside one."""
-    at = await http.request("GET", "/path") if any(map(matching.is_path, rules)) else {}
-    return matching.translate(
-        rules,
-        ACTIONS,
-        lambda path: [posixpath.relpath(matching.absolute(path, at["directory"]), at["worktree"])],
-    )
-
-
-async def only(http: Http, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
-    """Under a denial of `*` a subagent would have no tool at all, so the others are denied by name."""
-    kept = [*kept, *_NO_TOOLS]
-    tools = ["edit" if id in _WRITERS else id for id in await http.request("GET", "/experimental/tool/ids")]
-    others = [tool for tool in dict.fromkeys(tools) if tool not in kept]
-    return matching.fence([*others, "*_*"], kept, grants), []  # every MCP tool has an underscore
-
-
-async def keep_asks(http: Http, grants: Grants, agents: Sequence[Agent]) -> Ruling:
-    """Denies delegation to the agents that would act unasked. The model can name primary ones too."""
-    unsafe = [agent for agent in agents if unasked(agent, grants)]
-    if not unsafe or not matching.may([Grant("*", "*", "allow"), *grants], "task", "allow", "ask"):
-        return list(grants), []
-    offered = ", ".join(agent.name for agent in unsafe if agent.subagent)
-    message = (
-        f"Delegation to {offered} is denied, since on OpenCode 1.x a subagent ignores a run's ask rules. "
-        "To keep it, give the rules to `launch`, or put them in the subagent's configuration."
-    )
-    notices = [("delegation_denied", message)] if offered else []
-    return [*grants, *matching.withhold("task", unsafe, agents)], notices
 
 
 def unasked(agent: Agent, grants: Grants) -> list[str]:
@@ -121,24 +149,3 @@ def _repeats(its: Grants, ours: Grants, action: str) -> bool:
     its, ours = about(its, action), about(ours, action)
     last = max(index for index, grant in enumerate(ours) if grant.effect == "ask")
     return any(its[-count:] == ours[:count] for count in range(last + 1, len(ours) + 1))
-
-
-async def replace(http: Http, session: str, held: Grants, grants: Grants) -> None:
-    path = f"/session/{segment(session)}"
-    if list(grants[: len(held)]) != list(held):
-        # PATCH only appends. A message's `tools` replace all rules, so an empty one is sent and deleted.
-        body = {"parts": [], "noReply": True, "tools": {_RESET: True}}
-        message = await http.request("POST", f"{path}/message", body)
-        await http.request("PATCH", path, {"permission": written(grants)})
-        await http.request("DELETE", f"{path}/message/{segment(message['info']['id'])}")
-    else:
-        await http.request("PATCH", path, {"permission": written(grants[len(held) :])})
-    await _bind_children(http, session, inherited(grants))
-
-
-async def _bind_children(http: Http, session: str, grants: Grants) -> None:
-    """The model can resume a subagent of an earlier turn, which has that turn's rules."""
-    for child in await http.request("GET", f"/session/{segment(session)}/children"):
-        if grants and read(child)[-len(grants) :] != grants:
-            await http.request("PATCH", f"/session/{segment(child['id'])}", {"permission": written(grants)})
-        await _bind_children(http, child["id"], grants)

@@ -2,51 +2,49 @@
 
 from typing import Any
 
-from opencode_rx.client.api.http import Http, segment
+from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.plan import Held, Plan
+from opencode_rx.client.api.prompts import Prompts
 from opencode_rx.client.api.v1 import permissions
 from opencode_rx.client.api.v1.catalog import model_of
 from opencode_rx.client.options import Options
 
 
-async def create(http: Http, options: Options) -> str:
-    session = await http.request("POST", "/session", {"title": options.title} if options.title else {})
-    return str(session["id"])
+class V1Prompts(Prompts):
+    async def create(self, options: Options) -> str:
+        session = await self._http.request(
+            "POST", "/session", {"title": options.title} if options.title else {}
+        )
+        return str(session["id"])
 
+    async def held(self, session: str) -> Held:
+        info = await self._http.request("GET", f"/session/{segment(session)}")
+        return Held(info.get("agent"), model_of(info), permissions.read(info))
 
-async def held(http: Http, session: str) -> Held:
-    info = await http.request("GET", f"/session/{segment(session)}")
-    return Held(info.get("agent"), model_of(info), permissions.read(info))
+    async def arrange(self, session: str, plan: Plan) -> None:
+        if plan.options.title and not plan.held.new:
+            await self._http.request("PATCH", f"/session/{segment(session)}", {"title": plan.options.title})
 
+    async def prompt(self, session: str, prompt_id: str | None, text: str, plan: Plan) -> None:
+        parts = [
+            *map(_context, plan.options.context),
+            {"type": "text", "text": text},
+            *({"type": "file", "mime": f.mime, "url": f.url, "filename": f.name} for f in plan.attachments),
+        ]
+        body = _message(parts, plan.agent, plan.model, messageID=prompt_id, system=plan.options.system)
+        await self._http.request("POST", f"/session/{segment(session)}/prompt_async", body)
 
-async def arrange(http: Http, session: str, plan: Plan) -> None:
-    if plan.options.title and not plan.held.new:
-        await http.request("PATCH", f"/session/{segment(session)}", {"title": plan.options.title})
+    async def steer(self, session: str, text: str, options: Options) -> None:
+        await self._add(session, {"type": "text", "text": text}, options.system)
 
+    async def add_context(self, session: str, text: str) -> None:
+        await self._add(session, _context(text), None)
 
-async def prompt(http: Http, session: str, prompt_id: str | None, text: str, plan: Plan) -> None:
-    parts = [
-        *map(_context, plan.options.context),
-        {"type": "text", "text": text},
-        *({"type": "file", "mime": f.mime, "url": f.url, "filename": f.name} for f in plan.attachments),
-    ]
-    body = _message(parts, plan.agent, plan.model, messageID=prompt_id, system=plan.options.system)
-    await http.request("POST", f"/session/{segment(session)}/prompt_async", body)
-
-
-async def steer(http: Http, session: str, text: str, options: Options) -> None:
-    await _add(http, session, {"type": "text", "text": text}, options.system)
-
-
-async def add_context(http: Http, session: str, text: str) -> None:
-    await _add(http, session, _context(text), None)
-
-
-async def _add(http: Http, session: str, part: dict[str, Any], system: str | None) -> None:
-    """A running turn takes it up, with its agent, model and system prompt."""
-    kept = await held(http, session)
-    body = _message([part], kept.agent, kept.model, system=system, noReply=True)
-    await http.request("POST", f"/session/{segment(session)}/message", body)
+    async def _add(self, session: str, part: dict[str, Any], system: str | None) -> None:
+        """A running turn takes it up, with its agent, model and system prompt."""
+        kept = await self.held(session)
+        body = _message([part], kept.agent, kept.model, system=system, noReply=True)
+        await self._http.request("POST", f"/session/{segment(session)}/message", body)
 
 
 def _context(text: str) -> dict[str, Any]:

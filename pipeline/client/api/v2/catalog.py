@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from opencode_rx.client.api import catalog
+from opencode_rx.client.api.catalog import Catalog
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.v2 import permissions
 from opencode_rx.client.inputs import mcp
@@ -16,7 +16,7 @@ from opencode_rx.errors import ServerError
 _TOOLS_SETTLE = 0.25  # seconds. The server takes in new tools 100 ms after it connects, with no sign.
 
 
-class Catalog(catalog.Catalog):
+class V2Catalog(Catalog):
     async def load(self) -> None:
         pass
 

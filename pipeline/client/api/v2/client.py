@@ -8,10 +8,10 @@ from msgspec import field
 from yarl import URL
 
 from opencode_rx.client.api.base import Client, Reject, Reply, unless_missing
-from opencode_rx.client.api.http import segment
-from opencode_rx.client.api.plan import Parts
-from opencode_rx.client.api.v2 import config, permissions as rules, prompts
-from opencode_rx.client.api.v2.catalog import Catalog
+from opencode_rx.client.api.http import Http, segment
+from opencode_rx.client.api.v2.catalog import V2Catalog
+from opencode_rx.client.api.v2.permissions import V2Rules
+from opencode_rx.client.api.v2.prompts import V2Prompts
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.protocol.dialect import Tokens, text
 from opencode_rx.protocol.frames import Frame, Wire
@@ -51,10 +51,16 @@ class _Session(Wire):
 
 
 class V2Client(Client):
-    parts = Parts(Catalog, prompts, rules, config)
+    major = 2
     directory_key = "location[directory]"
     one_stream = names_mcp_caller = True
-    _directory: str | None = None  # as the server spells it
+
+    def __init__(self, http: Http, version: str) -> None:
+        super().__init__(http, version)
+        self.catalog = V2Catalog(http)
+        self.prompts = V2Prompts(http)
+        self.rules = V2Rules(http, version)
+        self._directory: str | None = None  # as the server spells it
 
     def stream(self, pool: aiohttp.ClientSession, failures: int) -> AsyncGenerator[list[Frame], None]:
         return stream(pool, URL(f"{self.http.url}/api/event"), self.http.url)

@@ -1,31 +1,33 @@
 """`Settings` as the configuration of 2.x."""
 
-from pathlib import Path
 from typing import Any
 
-from opencode_rx.client.api.http import Http
-from opencode_rx.client.api.v2.catalog import Catalog
+from opencode_rx.client.api.base import Client
+from opencode_rx.client.api.config import Config
 from opencode_rx.client.launch_options import Settings
 
 _COMPATIBLE = "@opencode/ai/providers/openai-compatible"
 _UNLISTED = {"capabilities": {"tools": True, "input": ["text", "image", "pdf"], "output": ["text"]}}
 
 
-def initial(settings: Settings, folder: Path) -> dict[str, Any]:
-    access = settings.access(folder)
-    return {"providers": {settings.owner: {"settings": access}}} if access else {}
+class V2Config(Config):
+    def initial(self) -> dict[str, Any]:
+        settings, folder = self._settings, self._folder
+        access = settings.access(folder)
+        return {"providers": {settings.owner: {"settings": access}}} if access else {}
+
+    async def amendments(self, client: Client) -> dict[str, Any]:
+        settings, folder = self._settings, self._folder
+        providers = await _providers(client, settings) if settings.base_url or settings.sampling else {}
+        config = {"providers": providers, "skills": settings.skills and [str(folder / "skills")]}
+        return {key: value for key, value in config.items() if value}
 
 
-async def amendments(http: Http, settings: Settings, folder: Path) -> dict[str, Any]:
-    """What depends on the user's own configuration, which only the running server knows."""
-    providers = await _providers(http, settings) if settings.base_url or settings.sampling else {}
-    config = {"providers": providers, "skills": settings.skills and [str(folder / "skills")]}
-    return {key: value for key, value in config.items() if value}
-
-
-async def _providers(http: Http, settings: Settings) -> dict[str | None, dict[str, Any]]:
-    unlisted = settings.unlisted(await Catalog(http).models())
-    packages = {p["id"]: p.get("package") for p in (await http.request("GET", "/api/provider"))["data"]}
+async def _providers(client: Client, settings: Settings) -> dict[str | None, dict[str, Any]]:
+    unlisted = settings.unlisted(await client.catalog.models())
+    packages = {
+        p["id"]: p.get("package") for p in (await client.http.request("GET", "/api/provider"))["data"]
+    }
     providers: dict[str | None, dict[str, Any]] = {}
     if unlisted:
         package = packages[settings.owner] = packages.get(settings.owner) or _COMPATIBLE

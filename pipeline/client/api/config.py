@@ -1,0 +1,24 @@
+"""How the options of `launch` become the server's configuration."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from opencode_rx.client.api.base import Client
+from opencode_rx.client.launch_options import Settings
+
+
+class Config(ABC):
+    """Writes `settings` as one version's configuration. The files that it refers to go in `folder`."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._settings = settings
+        self._folder = folder
+
+    @abstractmethod
+    def initial(self) -> dict[str, Any]:
+        """Returns the part that is known before the server starts."""
+
+    @abstractmethod
+    async def amendments(self, client: Client) -> dict[str, Any]:
+        """Returns the part that depends on the user's own configuration, which only the server knows."""

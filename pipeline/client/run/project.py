@@ -1,0 +1,131 @@
+"""What the runs in one directory of a server share, and what all directories of a connection share."""
+
+import asyncio
+import os
+from base64 import b64decode
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Protocol
+from weakref import WeakSet, WeakValueDictionary
+
+import aiohttp
+
+from opencode_rx.client.api.base import Client
+from opencode_rx.client.api.http import Http
+from opencode_rx.client.api.versions import detect
+from opencode_rx.client.inputs.mcp import Mcp
+from opencode_rx.client.launch_options import Settings
+from opencode_rx.client.live.connection import Link
+from opencode_rx.client.run import redact
+from opencode_rx.client.run.prepare import Planner
+from opencode_rx.rx.bounded import Recent
+from opencode_rx.sources.http import credentials, stream_pool
+
+KEPT_PROJECTS = 64  # unused ones that stay in memory, to save reading their lists of models again
+
+
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+class Project:
+    """One directory of a server: its requests, its stream and its planner. A `Server` is its public face."""
+
+    def __init__(self, client: Client, link: Link, projects: "Projects") -> None:
+        self.client = client
+        self.link = link
+        self.projects = projects
+        self.planner = Planner(client, projects.settings)
+        self.url = client.http.url
+        self.directory = client.http.directory
+
+    def within(self, directory: str) -> "Project":
+        """Returns the project for another directory of the same server."""
+        return self.projects.get(self.client.within(directory))
+
+    async def covering(self, directory: str | None) -> "Project":
+        """Returns the project for a session in `directory`: this one, unless that is another place."""
+        if directory and not await self.client.covers(directory):
+            return self.within(directory)
+        return self
+
+    def using_mcp(self, servers: Mapping[str, Mcp]) -> AbstractAsyncContextManager[None]:
+        """Connects a run's MCP servers for the length of an `async with`."""
+        if servers:
+            self.projects.pinned.add(self)
+        return self.planner.registry.using(servers)
+
+
+class Projects:
+    """The projects of one connection. One that nothing uses any more is forgotten."""
+
+    def __init__(self, streams: aiohttp.ClientSession, settings: Settings, secrets: list[str]) -> None:
+        self.settings = settings  # what `launch` was given, if it started this server
+        self.secrets = secrets
+        self.runs: set[_Closable] = set()
+        # OpenCode keeps the MCP servers that a run has added, and only the project's planner knows to hide
+        # them from later runs. So such a project is never forgotten.
+        self.pinned: set[Project] = set()
+        self._streams = streams
+        self._in_use = WeakValueDictionary[str | None, Project]()
+        self._recent = Recent[str | None, Project](KEPT_PROJECTS)
+        self._links = WeakSet[Link]()
+        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+
+    def get(self, client: Client) -> Project:
+        """Returns the project for the directory of `client`, and makes it if there is none."""
+        directory = client.http.directory
+        project = self._in_use.get(directory)
+        if project is None:
+            project = self._in_use[directory] = Project(client, self._link_for(client), self)
+        return self._recent.put(directory, project)
+
+    def lock(self, session: str) -> asyncio.Lock:
+        """Returns the lock that a run holds, since OpenCode would fold two prompts into one turn."""
+        return self._locks.setdefault(session, asyncio.Lock())
+
+    async def close(self) -> None:
+        """Closes every stream, and ends the runs that are under way."""
+        for link in list(self._links):
+            await link.close()
+        await asyncio.gather(*(run.close() for run in list(self.runs)))
+
+    def _link_for(self, client: Client) -> Link:
+        if client.one_stream and self._links:
+            return next(iter(self._links))
+        link = Link(client, self._streams)
+        self._links.add(link)
+        return link
+
+
+@asynccontextmanager
+async def open_project(
+    url: str,
+    password: str | None,
+    directory: str | os.PathLike[str] | None,
+    settings: Settings | None = None,
+    env: Mapping[str, str | None] | None = None,
+) -> AsyncIterator[Project]:
+    """Connects to a server and opens its stream. `settings` and `env` are what `launch` started it with."""
+    address, headers = credentials(url, password)
+    settings = settings or Settings()
+    secrets = [*redact.among(os.environ), *redact.among(env or {})]
+    secrets += [settings.api_key or "", *redact.in_url(settings.base_url or "")]
+    for header in headers.values():
+        basic = header.removeprefix("Basic ")
+        secrets += [basic, b64decode(basic).decode().partition(":")[2]]
+
+    connector = aiohttp.TCPConnector(keepalive_timeout=4)
+    async with (
+        aiohttp.ClientSession(headers=headers, connector=connector) as requests,
+        stream_pool(headers) as streams,
+    ):
+        http = Http(requests, str(address.with_query(None)).rstrip("/"))
+        client = await detect(http, os.fspath(directory) if directory else None)
+        projects = Projects(streams, settings, secrets)
+        project = projects.get(client)
+        try:
+            await project.link.open()
+            yield project
+        finally:
+            await projects.close()
