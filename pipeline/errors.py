@@ -41,6 +41,17 @@ class ConflictError(StoreError):
     """A write was refused, whole: the record changed, the fence is stale or the stream has ended."""
 
 
+class MarksError(ConflictError):
+    """An append was refused, whole, because some of its marks were not as expected.
+
+    `found` has the actual value of each mark that differed. An absent mark is the empty string.
+    """
+
+    def __init__(self, message: str, found: dict[str, str]) -> None:
+        super().__init__(message)
+        self.found = found
+
+
 class CursorError(StoreError):
     """A stream no longer holds the events after this cursor, or never reached it."""
 

@@ -5,11 +5,13 @@ cancelled, or raises a plain `StoreError`, may or may not have been applied. Nam
 4,096 characters. A back end implements the abstract methods and passes `testing.StoreContract`.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -35,6 +37,7 @@ class Store(ABC):
     def __init__(self) -> None:
         self._bells = Bells(self._watch)
         self._pages: Shared[Page] = Shared()
+        self._revisions: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
         try:
@@ -213,15 +216,35 @@ class Store(ABC):
 
         None stands for no record, going in and coming out.
         """
-        while True:
-            record = await self.get(key)
-            value, version = change(record and record.value), record.version if record else 0
-            with suppress(ConflictError):
-                if value is None:
-                    await self.delete(key, version=version)
-                else:
-                    await self.put(key, value, version=version, ttl=ttl)
-                return value
+
+        async def changed(record: Record | None) -> Any:
+            return change(record and record.value)
+
+        written = await self.revise(key, changed, ttl=ttl)
+        return written and written.value
+
+    async def revise(
+        self,
+        key: str,
+        change: Callable[[Record | None], Awaitable[Any]],
+        *,
+        known: Record | None = None,
+        ttl: float | None = None,
+    ) -> Record | None:
+        """Like `update`, for a `change` that is async or needs the version. Returns the record as written."""
+        async with self._revisions.setdefault(key, asyncio.Lock()):
+            record = known or await self.get(key)
+            while True:
+                value = await change(record)
+                if value is record:
+                    return record
+                version = record.version if record else 0
+                with suppress(ConflictError):
+                    if value is None:
+                        await self.delete(key, version=version)
+                        return None
+                    return Record(key, value, await self.put(key, value, version=version, ttl=ttl), ttl)
+                record = await self.get(key)
 
     async def changed(self, key: str, version: int) -> Record | None:
         """Waits until the record is no longer at `version` (0: absent), by expiry too, and returns it."""
