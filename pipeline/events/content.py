@@ -1,4 +1,4 @@
-"""The values that events carry: message blocks, todos, questions, failures."""
+"""The values that events carry: message blocks, todos, questions, file changes and failures."""
 
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +10,7 @@ Answer = str | bool | int | float | list[str]
 
 @frozen
 class Scope:
-    """Whose an event is. All events of a session share one, which keeps them cheap."""
+    """Which session and server an event belongs to. A session's events share one scope, to save time."""
 
     session_id: str | None = None  # None only on a warning about the stream as a whole
     root_session_id: str | None = None
@@ -20,13 +20,31 @@ class Scope:
 
 @frozen
 class Failure:
+    """Why a turn did not complete. `kind` is a code for programs, and `message` is for people."""
+
     kind: str
     message: str
     phase: Literal["init", "runtime"] = "runtime"
 
 
 @frozen
+class FileChange:
+    """What happened, or would happen, to one file.
+
+    `path` is relative to the project, and `patch` is a unified diff. What the source does not tell is None.
+    """
+
+    path: str
+    status: Literal["added", "modified", "deleted"] | None
+    additions: int | None = None
+    deletions: int | None = None
+    patch: str | None = None
+
+
+@frozen
 class Todo:
+    """One item of the list of tasks that the model keeps for itself."""
+
     content: str
     status: str
     priority: str | None = None
@@ -34,6 +52,8 @@ class Todo:
 
 @frozen
 class Choice:
+    """One option of a question. A person sees `label`, and the answer is `value`."""
+
     value: str
     label: str
     description: str = ""
@@ -66,6 +86,8 @@ class InnerCall:
 
 @frozen
 class TextBlock:
+    """A finished part of a message's answer."""
+
     type: ClassVar = "text"
     text: str
     part_id: str
@@ -73,6 +95,8 @@ class TextBlock:
 
 @frozen
 class ThinkingBlock:
+    """A finished part of a message's reasoning."""
+
     type: ClassVar = "thinking"
     text: str
     part_id: str
@@ -80,6 +104,8 @@ class ThinkingBlock:
 
 @frozen
 class ToolUseBlock:
+    """A tool call in a message."""
+
     type: ClassVar = "tool_use"
     tool_use_id: str
     tool_name: str
@@ -88,6 +114,8 @@ class ToolUseBlock:
 
 @frozen
 class ToolResultBlock:
+    """What a tool call in a message returned."""
+
     type: ClassVar = "tool_result"
     tool_use_id: str
     output: str
@@ -96,6 +124,8 @@ class ToolResultBlock:
 
 @frozen
 class TodoListBlock:
+    """The todo list that a message wrote."""
+
     type: ClassVar = "todo_list"
     items: tuple[Todo, ...]
 

@@ -12,7 +12,11 @@ N = TypeVar("N", int, float)
 
 @frozen
 class Usage:
-    """A figure that is unknown is None. A sum adds what is known; `complete` says if that was all."""
+    """The tokens and dollars that one or more calls of a model used.
+
+    A figure that is unknown is None. Usages add up with `+`: the sum has what is known, and `complete`
+    says whether that was everything.
+    """
 
     input_tokens: int | None = None  # cache included
     output_tokens: int | None = None  # reasoning included
@@ -40,7 +44,7 @@ class Usage:
 
     @staticmethod
     def total(calls: Iterable["Usage"]) -> "Usage":
-        """The sum of `calls`: zero for none, and unknown where none of them knows."""
+        """Adds up `calls`. The sum of no calls is zero, and a figure that no call knows stays None."""
         rest = iter(calls)
         return reduce(add, rest, next(rest, NO_USAGE))
 
@@ -50,4 +54,8 @@ UNKNOWN = Usage()
 
 
 def _plus(a: N | None, b: N | None) -> N | None:
-    return b if a is None else a if b is None else a + b
+    if a is None:
+        return b
+    if b is None:
+        return a
+    return a + b

@@ -25,7 +25,7 @@ def test_a_field_from_a_later_release_is_ignored():
     assert oc.from_dict({**oc.to_dict(DELTA), "seq": 7}) == DELTA
 
 
-@pytest.mark.parametrize("change", [{"text": None}, {"offset": "0"}, {"time": "now"}, {"type": "novel"}])
+@pytest.mark.parametrize("change", [{"text": None}, {"offset": "0"}, {"time": "now"}, {"type": 7}])
 def test_a_wrong_value_is_refused_and_not_coerced(change):
     with pytest.raises(oc.FormatError, match="Not an opencode-rx event"):
         oc.from_dict({**oc.to_dict(DELTA), **change})
@@ -35,3 +35,43 @@ def test_a_wrong_value_is_refused_and_not_coerced(change):
 def test_other_json_is_refused(line):
     with pytest.raises(oc.FormatError):
         oc.from_json(line)
+
+
+def test_a_type_from_a_later_release_is_handed_on_as_it_came():
+    later = {**oc.to_dict(DELTA), "type": "novel"}
+    event = oc.from_dict(later)
+    own = {"text": DELTA.text, "part_id": DELTA.part_id, "offset": 0}
+    assert event == oc.UnknownEvent(DELTA.scope, DELTA.time, "novel", own)
+    assert oc.to_dict(event) == later
+
+
+@pytest.mark.parametrize("data", [None, 3, "text", [1, {"a": None}], {"type": "inner"}])
+def test_a_custom_event_carries_any_json(data):
+    event = oc.Custom(DELTA.scope, 1, "mine", data)
+    assert oc.from_json(oc.to_json(event)) == event
+
+
+class Mine(oc.BaseEvent):
+    type = "mine"
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        (oc.Title(oc.Scope(), 1.5, "float"), "expected int, got the float 1.5"),
+        (oc.Title(oc.Scope(), True, "bool"), "expected int"),
+        (oc.Title(oc.Scope(), 1, None), "expected str"),
+        (oc.Title(oc.Scope(), 1, "\ud83d"), "surrogate"),
+        (oc.Title(None, 1, "no scope"), "session_id"),
+        (oc.Result(oc.Scope(), 1, "done"), "expected one of completed"),
+        (oc.Result(oc.Scope(), 1, "failed", usage=oc.Usage(1.5)), "expected int"),
+        (oc.Result(oc.Scope(), 1, "failed", error="oops"), "kind"),
+        (oc.Result(oc.Scope(), 1, "failed", changes=(oc.FileChange("a", "gone"),)), "expected one of"),
+        (oc.ToolUse(oc.Scope(), 1, "id", "read", ["a"]), "expected dict"),
+        (oc.Custom(oc.Scope(), 1, "mine", object()), "object"),
+        (Mine(oc.Scope(), 1), "oc.Custom"),
+    ],
+)
+def test_an_event_that_could_not_be_read_back_is_not_written(event, cause):
+    with pytest.raises(oc.FormatError, match=cause):
+        oc.to_json(event)
