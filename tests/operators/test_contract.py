@@ -17,6 +17,7 @@ MAKERS = [
     op.summarize_turns,
     op.standard,
     op.merge_deltas,
+    op.redact,
     op.root_only,
     op.until_result,
     lambda: op.for_session("ses_1"),

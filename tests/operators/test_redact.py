@@ -1,0 +1,132 @@
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import opencode_rx as oc
+from opencode_rx import operators as op
+from opencode_rx.operators.secrets import secrets_among
+from tests import recorded
+from tests.recorded import of, through
+
+SCOPE = oc.Scope("ses_1", "ses_1")
+KEY = "hunter2-hunter2"
+PEM = f"-----BEGIN RSA PRIVATE KEY-----\n{'Ab1+' * 16}\n{'Zz9/' * 16}\n-----END RSA PRIVATE KEY-----"
+CREDENTIALS = [
+    "sk-" + "proj-" + "a1B2" * 8,
+    "ghp_" + "a1B2" * 9,
+    "AKIA" + "ABCDEFGH234567AB",
+    "AIza" + "a1B2c" * 7,
+    "eyJ" + "hbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0." + "a1B2" * 8,
+    PEM,
+]
+
+
+def printed(text, *secrets):
+    return through([oc.ToolResult(SCOPE, 1, "call", "shell", text, False)], op.redact(secrets))[0].output
+
+
+def deltas(pieces, part="part", scope=SCOPE):
+    offsets = [len("".join(pieces[:at])) for at in range(len(pieces))]
+    return [oc.TextDelta(scope, 1, text, part, offset) for text, offset in zip(pieces, offsets, strict=True)]
+
+
+def message(text):
+    return oc.AssistantMessage(SCOPE, 1, "msg", None, (oc.TextBlock(text, "part"),))
+
+
+@pytest.mark.parametrize("credential", CREDENTIALS)
+def test_a_credential_of_a_known_format_goes_without_being_named(credential):
+    assert printed(f'KEY="{credential}" # ours') == 'KEY="[redacted]" # ours'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sk-fading-circle-container-large",
+        "task-" + "a1B2" * 8,
+        'if "-----BEGIN RSA PRIVATE KEY-----" in pem and "-----END RSA PRIVATE KEY-----" in pem:',
+        "commit 45945aa1c1a79230ca9ee35053c54cc92ee1d7bb",
+    ],
+)
+def test_text_that_only_resembles_a_credential_stays(text):
+    assert printed(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("SORT_KEY", "created_at", False),
+        ("PARTITION_KEY", "customerId#2027-01-04", False),
+        ("CACHE_KEY", "user-profile-v2", False),
+        ("PRIMARY_KEY", "ORDER_NUMBER", False),
+        ("TOKEN_URL", "https://auth.example.com/oauth2/token", False),
+        ("SSH_KEY_PATH", "/home/me/.ssh/id_rsa", False),
+        ("KEYBOARD", "a1b2c3d4e5f6", False),
+        ("STRIPE_KEY", "a1b2c3d4e5f6", True),
+        ("ACME_KEY", "sk-acme-0123456789", True),
+        ("DB_PASSWORD", "correct-horse-battery", True),
+        ("apikey", "plain_words", True),
+    ],
+)
+def test_a_variables_name_and_value_tell_whether_it_is_secret(name, value, secret):
+    assert secrets_among({name: value}) == [value] * secret
+
+
+def test_the_environments_secrets_go_and_its_other_values_stay(monkeypatch):
+    variables = {"SORT_KEY": "created_at", "PGPASSWORD": "postgres", "GH_TOKEN": KEY}
+    for name, value in {**variables, "DATABASE_URL": "postgres://app:s3cr3t-word@db/app"}.items():
+        monkeypatch.setenv(name, value)
+    text = f"postgres: ORDER BY created_at {KEY} s3cr3t-word"
+    assert printed(text) == "postgres: ORDER BY created_at [redacted] [redacted]"
+    (error,) = through([oc.ErrorEvent(SCOPE, 1, "refused", "Wrong password postgres")], op.redact())
+    assert error.message == "Wrong password [redacted]"
+
+
+PIECES = st.sampled_from(
+    [KEY, KEY + "-more", *CREDENTIALS, "hunter2-", "sk-", "-----", " ", "\n", "x", "é🙂"]
+)
+
+
+@settings(max_examples=200)
+@given(st.lists(PIECES, min_size=1, max_size=8).map("".join), st.lists(st.integers(1, 40), min_size=1))
+def test_however_a_text_is_cut_its_deltas_join_to_the_redacted_whole(text, sizes):
+    pieces, rest = [], text
+    while rest:
+        size = sizes[len(pieces) % len(sizes)]
+        pieces.append(rest[:size])
+        rest = rest[size:]
+    *parts, whole = through([*deltas(pieces), message(text)], op.redact([KEY, KEY + "-more"]))
+    assert parts == deltas([part.text for part in parts])
+    assert "".join(part.text for part in parts) == whole.text
+    assert KEY not in whole.text
+
+
+def test_other_events_between_the_halves_of_a_secret_do_not_let_it_through():
+    first, second = deltas(["It is hunt", "er2-hunter2."])
+    between = [oc.Title(SCOPE, 1, "Keys"), *deltas(["Other"], "other", oc.Scope("ses_2", "ses_1"))]
+    events = through([first, *between, second], op.redact(KEY))
+    assert [event.text for event in of(events, oc.TextDelta)] == ["It is ", "Other", "[redacted]."]
+
+
+def test_text_that_was_held_back_comes_out_in_order():
+    events = through([*deltas(["I hunt"]), *deltas(["and hunt"], "next")], op.redact(KEY))
+    assert [event.text for event in events] == ["I ", "hunt", "and ", "hunt"]
+
+
+def test_a_secret_goes_from_any_depth_and_as_json_spells_it():
+    secret = 'to"ken-one'
+    events = [
+        oc.ToolUse(SCOPE, 1, "call", "shell", {"env": [{"a": secret}], secret: 1}, "shell", f"echo {secret}"),
+        oc.Custom(SCOPE, 1, "mine", [object(), "\ud83d", '{"a": "to\\"ken-one"}']),
+        oc.Result(SCOPE, 1, "completed", changes=(oc.FileChange(".env", "added", 1, 0, f"+{secret}"),)),
+    ]
+    assert "ken-one" not in repr(through(events, op.redact(secret)))
+
+
+def test_a_turn_without_secrets_says_what_it_said():
+    events = recorded.events("2.2.5/parallel-subagents")
+    assert through(events, op.redact(), op.merge_deltas(60)) == through(events, op.merge_deltas(60))
+
+
+def test_a_secret_too_short_to_find_is_refused():
+    with pytest.raises(oc.OptionError, match="8 characters"):
+        op.redact("abc")
