@@ -16,8 +16,9 @@ from opencode_rx.client.api.versions import detect
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.launch_options import Settings
 from opencode_rx.client.live.connection import Link
-from opencode_rx.client.run import redact
 from opencode_rx.client.run.prepare import Planner
+from opencode_rx.client.run.redact import secrets_in_url
+from opencode_rx.operators.secrets import secrets_among
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.sources.http import credentials, stream_pool
 
@@ -109,8 +110,8 @@ async def open_project(
     """Connects to a server and opens its stream. `settings` and `env` are what `launch` started it with."""
     address, headers = credentials(url, password)
     settings = settings or Settings()
-    secrets = [*redact.among(os.environ), *redact.among(env or {})]
-    secrets += [settings.api_key or "", *redact.in_url(settings.base_url or "")]
+    secrets = [*secrets_among(os.environ), *secrets_among(env or {})]
+    secrets += [settings.api_key or "", *secrets_in_url(settings.base_url or "")]
     for header in headers.values():
         basic = header.removeprefix("Basic ")
         secrets += [basic, b64decode(basic).decode().partition(":")[2]]

@@ -1,101 +1,78 @@
-"""Keeps keys out of a run's events. A refusal may quote one, and a tool may print one."""
+"""What a run's events keep out: the secrets that it knows of, and options that are not safe to show."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
-from attrs import asdict, evolve, fields, has
+from attrs import asdict
 
 from opencode_rx.client.inputs.mcp import LocalMcp, Mcp
 from opencode_rx.client.options import Options
-from opencode_rx.events.types import ErrorEvent, Event, Result, Retry, WarningEvent
+from opencode_rx.events.types import Event
+from opencode_rx.operators.redact import Redactor
+from opencode_rx.operators.secrets import finder, is_ordinary, secrets_among
 
-T = TypeVar("T")
-
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION|COOKIE)(_|$)", re.IGNORECASE)
-_SHORTEST = 8  # cutting out shorter ones would garble ordinary words
-_ORDINARY = re.compile(r"[a-z]{,15}|\d{,15}|(~|\.|/[A-Za-z][a-z]*)/.*")  # `postgres`, a number, a path
-_PRIVATE = ("system", "context", "price")
-_OURS = ("scope", "type", "kind", "status", "tool_name", "model", "agent")  # programs match on these, and ids
+# The options that `run_started.config` shows as they are. A new option stays private until it is named here.
+_PUBLIC_OPTIONS = (
+    "model",
+    "provider",
+    "agent",
+    "title",
+    "read_only",
+    "timeout",
+    "idle_timeout",
+    "tool_timeout",
+    "max_steps",
+    "max_tokens",
+    "max_cost_usd",
+)
 
 
 def described(options: Options) -> dict[str, Any]:
-    """The options that were given, as JSON, with no credential and nothing that was said to the model."""
-    plain = asdict(options, recurse=False) | {
-        "files": [file.label for file in options.files],
-        "permissions": [asdict(rule) for rule in options.permissions],
-        "mcp": list(options.mcp),
-    }
-    shown = {name: value for name, value in plain.items() if value and name not in _PRIVATE}
-    return shown if options.tools is None else shown | {"tools": list(options.tools)}
+    """Returns the options that were given as JSON, without credentials or anything said to the model."""
+    public = {name: getattr(options, name) for name in _PUBLIC_OPTIONS}
+    public["files"] = [file.label for file in options.files]
+    public["permissions"] = [asdict(rule) for rule in options.permissions]
+    public["mcp"] = list(options.mcp)
+    given = {name: value for name, value in public.items() if value}
+    if options.tools is not None:  # an empty list counts: it means that no tool is offered
+        given["tools"] = list(options.tools)
+    return given
 
 
-def among(named: Mapping[str, str | None]) -> list[str]:
-    """The values of those variables or headers whose names say that they are secret."""
-    return [value for name, value in named.items() if value and _SECRET_NAME.search(name)]
-
-
-def in_url(url: str) -> list[str]:
-    """Its password, and the values in its query."""
+def secrets_in_url(url: str) -> list[str]:
+    """Returns a URL's password and the values in its query."""
     return re.findall(r"(?<=:)[^:/@]+(?=@)|(?<==)[^&#]+", url)
 
 
-class Censor:
-    """For every event but a delta. Errors lose all that may be secret, and the rest what surely is."""
+def redactor_for(emit: Callable[[Event], None], secrets: Iterable[str], mcp: Mapping[str, Mcp]) -> Redactor:
+    """Returns the redactor of a run that knows these secrets and brings these MCP servers.
 
-    def __init__(self, secrets: Iterable[str], mcp: Mapping[str, Mcp]) -> None:
-        self._secrets = [*secrets, *(secret for server in mcp.values() for secret in _credentials(server))]
-        self._mcp = mcp
-        self._sure = _spellings(secret for secret in self._secrets if not _ORDINARY.fullmatch(secret.strip()))
-
-    def __call__(self, event: Event) -> Event:
-        if isinstance(event, ErrorEvent | WarningEvent | Retry):
-            return _cut(event, self._possible)
-        if isinstance(event, Result) and event.error:
-            event = evolve(event, error=_cut(event.error, self._possible))
-        return _cut(event, self._sure) if self._sure else event
-
-    @cached_property
-    def _possible(self) -> list[str]:
-        return _spellings(
-            [*self._secrets, *(word for each in self._mcp.values() for word in _settings(each))]
-        )
+    Unlike `op.redact`, it does not go by the formats of credentials. The run's caller may well have asked
+    the model for a sample key or a test certificate, and must get the true answer.
+    """
+    certain = [*secrets, *(secret for server in mcp.values() for secret in _credentials(server))]
+    possible = [setting for server in mcp.values() for setting in _settings(server)]
+    everywhere = finder(secret for secret in certain if not is_ordinary(secret))
+    return Redactor(emit, everywhere, in_errors=finder([*certain, *possible]))
 
 
 def _credentials(server: Mcp) -> list[str]:
     if isinstance(server, LocalMcp):
-        return among(server.env)
-    return [value.rpartition(" ")[2] for value in among(server.headers)]
+        return secrets_among(server.env)
+    return [_without_scheme(value) for value in secrets_among(server.headers)]
 
 
 def _settings(server: Mcp) -> Iterator[str]:
+    """Yields every setting of an MCP server. Any of them may be a secret that an error quotes."""
     if isinstance(server, LocalMcp):
-        yield from (*server.command[1:], *server.env.values())
+        yield from server.command[1:]
+        yield from server.env.values()
     else:
-        yield from (*in_url(server.url), *(value.rpartition(" ")[2] for value in server.headers.values()))
+        yield from secrets_in_url(server.url)
+        yield from map(_without_scheme, server.headers.values())
 
 
-def _spellings(secrets: Iterable[str]) -> list[str]:
-    """As they are and as in JSON, the longest first, since one may hold another."""
-    long = [secret for secret in map(str.strip, secrets) if len(secret) >= _SHORTEST]
-    return sorted({*long, *(json.dumps(secret)[1:-1] for secret in long)}, key=len, reverse=True)
-
-
-def _cut(value: T, secrets: Sequence[str]) -> T:
-    """`value` itself if it holds none of them."""
-    cut: Any = value
-    if isinstance(value, str):
-        for secret in secrets:
-            cut = cut.replace(secret, "[redacted]")
-    elif isinstance(value, dict):
-        cut = {key: _cut(each, secrets) for key, each in value.items()}
-    elif isinstance(value, list | tuple):
-        cut = type(value)([_cut(each, secrets) for each in value])
-    elif has(kind := type(value)):
-        names = [f.name for f in fields(kind) if f.name not in _OURS and not f.name.endswith("id")]
-        changes = {name: _cut(getattr(cut, name), secrets) for name in names}
-        if any(new is not getattr(cut, name) for name, new in changes.items()):
-            return evolve(cut, **changes)  # type: ignore[no-any-return]
-    return value if cut is value or cut == value else cut
+def _without_scheme(header: str) -> str:
+    """Returns the token in a header such as `Bearer TOKEN`."""
+    return header.rpartition(" ")[2]

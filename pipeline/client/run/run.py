@@ -12,7 +12,7 @@ from opencode_rx.client.options import spoken
 from opencode_rx.client.run.handlers import Answering, Handlers
 from opencode_rx.client.run.limits import Watch
 from opencode_rx.client.run.project import Project
-from opencode_rx.client.run.redact import Censor, described
+from opencode_rx.client.run.redact import described, redactor_for
 from opencode_rx.client.run.requests import STOP_WITHIN, Driver, Request
 from opencode_rx.client.run.transcript import Transcript
 from opencode_rx.client.run.turn_filter import Floor
@@ -49,7 +49,7 @@ class Run:
     ) -> None:
         self._handlers = handlers
         self._transcript = Transcript()
-        self._censor = Censor(project.projects.secrets, request.options.mcp)
+        self._redactor = redactor_for(self._transcript.add, project.projects.secrets, request.options.mcp)
         self._floor = Floor(self._begin)
         self._driver = Driver(project, request, self._floor)
         self._answering: Answering | None = None
@@ -144,7 +144,7 @@ class Run:
         if not self._floor.taken:
             self._floor.see(event)
         elif isinstance(event, Delta):
-            self._transcript.add(event)
+            self._add(event)
             if self._watch:
                 self._watch.see(event)
             return
@@ -200,7 +200,7 @@ class Run:
         self._finish()
 
     def _add(self, event: Event) -> None:
-        self._transcript.add(self._censor(event))
+        self._redactor.add(event)
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, RefusedError):
@@ -227,6 +227,7 @@ class Run:
 
     def _finish(self) -> None:
         if not self._transcript.closed:
+            self._redactor.flush()
             self._transcript.close()
             self._driver.begun.set()
             self._driver.ended.set()
