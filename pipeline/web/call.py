@@ -1,57 +1,64 @@
-"""What every route works with: the engine, the actor, and the request's JSON."""
+"""What a route is given: the request, the actor who sent it, and the engine or store to act on."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
-from aiohttp import web
 from attrs import frozen
 
 from opencode_rx.engine import Actor, Engine, Invalid
+from opencode_rx.storage.base import Store
+from opencode_rx.web import body
+from opencode_rx.web.messages import Request
 
 T = TypeVar("T")
 
-BODY_LIMIT = 32 << 20
-
-
-class Body(msgspec.Struct, forbid_unknown_fields=True):
-    """A misspelt field is an error: `threadId` would otherwise start a new thread in silence."""
+MayWatch = Callable[[Actor, str], bool]
 
 
 @frozen
 class Call:
-    """An authenticated request. A route has no other way to the engine."""
+    """A request whose sender is known."""
 
-    request: web.Request
-    engine: Engine
+    request: Request
     actor: Actor
-    may_watch: Callable[[Actor, str], bool] | None
+    store: Store
+    may_watch: MayWatch | None
+    _engine: Engine | None
+
+    @property
+    def has_engine(self) -> bool:
+        """Whether the service has an engine, and not only a store."""
+        return self._engine is not None
+
+    @property
+    def engine(self) -> Engine:
+        """The engine. Only a service that has one lists the routes that use it."""
+        assert self._engine
+        return self._engine
 
     def __getitem__(self, name: str) -> str:
-        return self.request.match_info[name]
+        """Returns a part of the path: `call["run"]` for the route `/chat/{run}`."""
+        return self.request.parameters[name]
 
-    async def body(self, shape: type[T]) -> T:
-        # The limit of a sub-application is ignored in favour of its parent's.
-        data = await self.request.clone(client_max_size=BODY_LIMIT).read()
-        return parse(data.removeprefix(b"\xef\xbb\xbf"), shape)
+    async def body(self, shape: type[T], limit: int = body.LIMIT) -> T:
+        """Reads the request's JSON as `shape`. An empty body counts as `{}`."""
+        return body.parse(await body.read(self.request.body, limit) or b"{}", shape)
 
     def cursor(self) -> int | None:
-        """The later of the two, since a browser reconnects to its first URL with a newer header."""
+        """Returns the id of the event after which a stream is to begin.
+
+        It is the later of `?after=` and `Last-Event-ID`, because a browser reconnects to its first URL
+        with a newer header.
+        """
         given = [self.request.query.get("after"), self.request.headers.get("Last-Event-ID")]
         cursors = [cursor for cursor in given if cursor]
         if not all(cursor.isascii() and cursor.isdigit() and len(cursor) < 16 for cursor in cursors):
             raise Invalid("`after` and Last-Event-ID take the id of an event, which is a whole number.")
         return max(map(int, cursors), default=None)
 
-
-def parse(data: bytes | msgspec.Raw, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Invalid(f"The body is not what this route takes: {error!s:.200}.") from error
-
-
-def json(value: Any, status: int = 200) -> web.Response:
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    body = msgspec.json.encode(value)
-    return web.Response(body=body, status=status, content_type="application/json", headers=headers)
+    def follows(self) -> bool:
+        """Says whether a stream is to wait for more events. With `?follow=false` it ends at the latest."""
+        given = self.request.query.get("follow", "true")
+        if given not in ("true", "false"):
+            raise Invalid("`follow` is true or false.")
+        return given == "true"

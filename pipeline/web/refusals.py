@@ -1,13 +1,11 @@
-"""Every error as `{"code", "message"}`. What the client cannot mend goes to the log alone."""
+"""Turns errors into responses of the form `{"code", "message"}`."""
 
 import logging
-
-from aiohttp import web
-from aiohttp.typedefs import Handler
+from collections.abc import Iterable
 
 from opencode_rx.engine import Refused
 from opencode_rx.errors import CursorError, StoreError
-from opencode_rx.web.call import BODY_LIMIT, json
+from opencode_rx.web.messages import Request, Response, json
 
 log = logging.getLogger("opencode_rx.web")
 
@@ -17,10 +15,6 @@ _STATUS = {
     "forbidden": 403,
     "cross_site": 403,
     "not_found": 404,
-    "method_not_allowed": 405,
-    "busy": 409,
-    "run_id_reused": 409,
-    "too_late": 409,
     "bad_cursor": 410,
     "too_large": 413,
     "quota_exceeded": 429,
@@ -28,34 +22,37 @@ _STATUS = {
     "internal": 500,
     "unavailable": 503,
 }
+_CONFLICT = 409  # any other code: the request is sound, and the state of the thread rules it out
 
 
-def refusal(code: str, message: str) -> web.Response:
-    return json({"code": code, "message": message}, _STATUS[code])
+def refusal(code: str, message: str) -> Response:
+    """Returns an error response, with the status that belongs to `code`."""
+    return json({"code": code, "message": message}, _STATUS.get(code, _CONFLICT))
 
 
-@web.middleware
-async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except Refused as error:
+def no_route() -> Response:
+    """Returns the response to a path that no route has."""
+    return refusal("not_found", "There is no such route.")
+
+
+def wrong_method(allowed: Iterable[str]) -> Response:
+    """Returns the response to a method that the path's routes do not take."""
+    methods = ", ".join(sorted(allowed))
+    error = {"code": "method_not_allowed", "message": f"This route takes {methods}."}
+    return json(error, 405, {"Allow": methods})
+
+
+def for_error(error: Exception, request: Request) -> Response:
+    """Returns the response to an exception from a route.
+
+    Only the text of a `Refused` is written for clients. Any other may hold a path or an address, so it
+    goes to the log alone.
+    """
+    if isinstance(error, Refused):
         return refusal(error.code, str(error))
-    except CursorError:
+    if isinstance(error, CursorError):
         return refusal("bad_cursor", "The stream does not hold the event after that id.")
-    except web.HTTPRequestEntityTooLarge:
-        return refusal("too_large", f"A request's body is at most {BODY_LIMIT >> 20} MiB.")
-    except web.HTTPNotFound:
-        return refusal("not_found", "There is no such route.")
-    except web.HTTPMethodNotAllowed as error:
-        response = refusal("method_not_allowed", f"This route takes {error.headers['Allow']}.")
-        response.headers["Allow"] = error.headers["Allow"]
-        return response
-    except web.HTTPException:
-        raise  # the application's own answer, from its actor function
-    except (web.RequestPayloadError, ConnectionResetError):
-        return refusal("invalid", "The request's body could not be read.")
-    except Exception as error:
-        log.exception("%s %s failed", request.method, request.rel_url.raw_path)
-        if isinstance(error, StoreError):
-            return refusal("unavailable", "The service is unavailable. Try again shortly.")
-        return refusal("internal", "The request failed. The server's log has the cause.")
+    log.error("%s %s failed", request.method, request.path, exc_info=error)
+    if isinstance(error, StoreError):
+        return refusal("unavailable", "The service is unavailable. Try again shortly.")
+    return refusal("internal", "The request failed. The server's log has the cause.")

@@ -2,7 +2,7 @@ import pytest
 
 from opencode_rx import connect, stores, testing
 from opencode_rx.engine import Engine, Host
-from tests.web.service import serving
+from tests.web.service import SERVERS, serving
 
 
 @pytest.fixture
@@ -11,10 +11,16 @@ async def store():
         yield store
 
 
+@pytest.fixture(params=SERVERS)
+def on(request):
+    """Each web server in turn."""
+    return SERVERS[request.param]
+
+
 @pytest.fixture
-async def real(opencode, store):
+async def real(opencode, store, on):
     """The service on a real OpenCode of each version."""
-    async with Engine(store, Host(opencode.server)) as engine, serving(engine) as service:
+    async with Engine(store, Host(opencode.server)) as engine, serving(engine, on=on) as service:
         yield service
 
 
@@ -31,10 +37,10 @@ async def server(fake):
 
 
 @pytest.fixture
-async def service(server, store):
+async def service(server, store, on):
     """The service on the fake server, for what does not depend on OpenCode. Ada may watch any stream."""
     async with (
         Engine(store, Host(server)) as engine,
-        serving(engine, may_watch=lambda actor, stream: actor.id == "ada") as service,
+        serving(engine, on=on, may_watch=lambda actor, stream: actor.id == "ada") as service,
     ):
         yield service

@@ -1,5 +1,6 @@
 """The service under test, and the clients that use it."""
 
+import asyncio
 import json
 import re
 from contextlib import asynccontextmanager
@@ -7,12 +8,14 @@ from pathlib import Path
 
 import aiohttp
 import pytest
+import uvicorn
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from fastapi import FastAPI
 
 from opencode_rx.engine import Actor
-from opencode_rx.web import application
-from tests.programs import CHECKOUT, execute
+from opencode_rx.web import application, asgi
+from tests.programs import CHECKOUT, execute, until
 
 ACTORS = {"ada": Actor("ada"), "bob": Actor("bob"), "root": Actor("root", ["admin"])}
 
@@ -85,16 +88,63 @@ class Stream:
 
 class Service:
     def __init__(self, engine, server, http):
-        self.engine, self.server, self.url = engine, server, str(server.make_url("/agent"))
+        self.engine, self.server, self.url = engine, server, f"http://127.0.0.1:{server.port}/agent"
         self.ada, self.bob, self.root, self.nobody = (User(http, self.url, n) for n in (*ACTORS, "nobody"))
 
 
+class OnAiohttp:
+    """`application`, mounted under a prefix."""
+
+    def __init__(self, port, *arguments, **options):
+        app = web.Application()
+        app.add_subapp("/agent", application(*arguments, **options))
+        self._server = TestServer(app, port=port)
+
+    async def start(self):
+        await self._server.start_server()
+        self.port = self._server.port
+
+    async def stop(self):
+        await self._server.close()
+
+    def transports(self):
+        return [each.transport for each in self._server.runner.server.connections if each.transport]
+
+
+class OnUvicorn:
+    """`asgi`, mounted under a prefix in FastAPI."""
+
+    def __init__(self, port, *arguments, **options):
+        self.app = FastAPI()
+        self.app.mount("/agent", asgi(*arguments, **options))
+        self._port = port or 0
+
+    async def start(self):
+        self._server = uvicorn.Server(uvicorn.Config(self.app, port=self._port, ws="none", log_config=None))
+        self._serving = asyncio.create_task(self._server.serve())
+        await until(lambda: self._server.started)
+        self.port = self._server.servers[0].sockets[0].getsockname()[1]
+
+    async def stop(self):
+        self._server.should_exit = True
+        await self._serving
+
+    def transports(self):
+        return [each.transport for each in self._server.server_state.connections]
+
+
+SERVERS = {"aiohttp": OnAiohttp, "uvicorn": OnUvicorn}
+
+
 @asynccontextmanager
-async def serving(engine, actor=identify, port=None, **options):
-    app = web.Application()
-    app.add_subapp("/agent", application(engine, actor, **options))
-    async with TestServer(app, port=port) as server, aiohttp.ClientSession(read_bufsize=1 << 22) as http:
-        yield Service(engine, server, http)
+async def serving(engine, actor=identify, port=None, on=OnAiohttp, **options):
+    server = on(port, engine, actor, **options)
+    await server.start()
+    try:
+        async with aiohttp.ClientSession(read_bufsize=1 << 22) as http:
+            yield Service(engine, server, http)
+    finally:
+        await server.stop()
 
 
 async def drive(client, *cases):

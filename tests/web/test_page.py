@@ -12,12 +12,17 @@ from opencode_rx import operators as op, sinks
 from opencode_rx.engine import Engine, Host
 from opencode_rx.testing import Refusal, Stall, Step, tools
 from tests.programs import CHECKOUT
-from tests.web.service import ACTORS, serving
+from tests.web.service import ACTORS, OnAiohttp, serving
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script> &amp; <b>👩‍💻</b>'
 
 expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def on():
+    return OnAiohttp
 
 
 @pytest.fixture(scope="module")

@@ -172,3 +172,14 @@ async def test_by_default_no_stream_is_visible_and_the_store_is_not_asked(servic
     async with serving(service.engine) as closed:
         assert await closed.ada.ok("GET", "/streams") == []
         assert await closed.ada.refusal("GET", "/streams/follow?name=team") == (404, "not_found")
+
+
+async def test_without_following_a_stream_ends_at_its_latest_event(service, fake, store):
+    await store.append("team", [NOTE])
+    live = await service.ada.send(fake.script(Step(["Hm", Stall()])))
+    await live.until("text_delta")
+    for path, last in (f"/chat/{live.run}/stream?", "text_delta"), ("/streams/follow?name=team&", "title"):
+        stream = await service.ada.open("GET", f"{path}follow=false")
+        await stream.until(None)
+        assert stream.events[-1]["type"] == last
+        assert await service.ada.refusal("GET", f"{path}follow=no") == (400, "invalid")

@@ -1,1 +1,1 @@
-"""The handlers of `app.ROUTES`. The engine checks what belongs to the actor."""
+"""The routes that `service.py` lists. The engine checks that what a route touches is the actor's."""

@@ -1,17 +1,18 @@
-"""The requests of an AG-UI client: a `RunAgentInput` holds a new message, or answers an interrupt."""
+"""The route for an AG-UI client. Its `RunAgentInput` holds a new message, or answers an interrupt."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from aiohttp import web
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from opencode_rx.engine import Attachment, Invalid, NotFound, Run, TooLate
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.web import sse
 from opencode_rx.web.ag_ui import to_ag_ui
-from opencode_rx.web.call import Call, parse
+from opencode_rx.web.body import LIMIT_WITH_FILES, parse
+from opencode_rx.web.call import Call
+from opencode_rx.web.messages import EventStream
 from opencode_rx.web.routes import protocol
 
 
@@ -37,7 +38,7 @@ class _Resume(Struct, rename="camel"):
     payload: Any = None
 
 
-class _Verdict(Struct):
+class _ApprovalPayload(Struct):
     approved: bool
     reason: str | None = None
     remember: bool = False
@@ -47,24 +48,30 @@ class _Input(Struct, rename="camel"):
     thread_id: str
     run_id: str
     messages: list[_Message]
-    resume: list[_Resume] | None = None
+    resume: Annotated[list[_Resume], Meta(max_length=100)] | None = None
 
 
-async def run(call: Call) -> web.StreamResponse:
-    body = await call.body(_Input)
-    run, after, said = None, None, _said(body.messages)
+async def run(call: Call) -> EventStream:
+    """Takes the answers to interrupts and any new message, and streams the run from there."""
+    body = await call.body(_Input, LIMIT_WITH_FILES)
+    said = _said(body.messages)
+    run = None
+    after = None
     for entry in body.resume or ():
-        run, after = await _resume(call, body.thread_id, entry), entry.interrupt_id
+        run = await _resume(call, body.thread_id, entry)
+        after = entry.interrupt_id
+    # A request that only resumes may still end with the message that began the run.
     if said and (run is None or said[0] != run.message):
-        run, after = await protocol.send(call, body.thread_id, body.run_id, *said), None
+        run = await protocol.send(call, body.thread_id, body.run_id, *said)
+        after = None
     if run is None:
         raise Invalid("The last message is not the user's, and `resume` answers no interrupt.")
     encoder = partial(to_ag_ui, body.thread_id, body.run_id, after=after)
-    return await sse.stream(call.request, protocol.encoded(call, run, encoder), sse.run_headers(run))
+    return EventStream(protocol.encoded(call, run, encoder), sse.run_headers(run))
 
 
 def _said(messages: list[_Message]) -> tuple[str, list[Attachment]] | None:
-    """The text and files of the last message, if it is the user's."""
+    """Returns the text and files of the last message, if it is the user's."""
     if not messages or messages[-1].role != "user":
         return None
     content: str | list[_Part] = parse(messages[-1].content, str | list[_Part])  # type: ignore[arg-type]
@@ -75,7 +82,10 @@ def _said(messages: list[_Message]) -> tuple[str, list[Attachment]] | None:
 
 
 async def _resume(call: Call, thread: str, entry: _Resume) -> Run:
-    """Settles the ask, unless someone was first, and returns its run, which an interrupt does not name."""
+    """Settles the ask that `entry` answers, and returns its run.
+
+    An interrupt does not name its run, so the thread's runs are tried from the latest.
+    """
     engine, actor = call.engine, call.actor
     for run in reversed(await engine.history(actor, thread)):
         asks = {ask.request.request_id: ask.request for ask in await engine.asks(actor, run.id)}
@@ -92,15 +102,21 @@ async def _resume(call: Call, thread: str, entry: _Resume) -> Run:
 async def _decide(call: Call, run: Run, ask: Ask | None, entry: _Resume) -> None:
     engine, which = call.engine, (call.actor, run.id, entry.interrupt_id)
     answered = entry.status == "resolved"
-    if ask is None:  # settled or unknown: the engine says which, if the verb fits the ask
+    if ask is None:
+        # The ask is settled or unknown. The engine says which, but only to the verb that fits its kind.
         try:
             await engine.reject(*which)
         except Invalid:
             await engine.skip(*which)
     elif isinstance(ask, UserInputRequest):
-        await (engine.answer(*which, entry.payload) if answered else engine.skip(*which))
+        if answered:
+            await engine.answer(*which, entry.payload)
+        else:
+            await engine.skip(*which)
+    elif not answered:
+        await engine.reject(*which)
     else:
-        verdict = parse(msgspec.json.encode(entry.payload), _Verdict) if answered else _Verdict(False)
+        verdict = parse(msgspec.json.encode(entry.payload), _ApprovalPayload)
         if verdict.approved:
             await engine.approve(*which, remember=verdict.remember)
         else:

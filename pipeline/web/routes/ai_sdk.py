@@ -1,16 +1,17 @@
-"""The requests of the AI SDK's `DefaultChatTransport`. A chat is a thread, and an assistant message a run."""
+"""The routes for the AI SDK's `DefaultChatTransport`. A chat is a thread, and an answer is a run."""
 
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
-from aiohttp import web
 from msgspec import Raw, Struct
 
 from opencode_rx.engine import Invalid, NotFound, Run, TooLate
 from opencode_rx.web import sse
 from opencode_rx.web.ai_sdk import to_ai_sdk
-from opencode_rx.web.call import Call, parse
+from opencode_rx.web.body import LIMIT_WITH_FILES, parse
+from opencode_rx.web.call import Call
+from opencode_rx.web.messages import EventStream, Response
 from opencode_rx.web.routes import protocol
 
 
@@ -44,33 +45,41 @@ class _Chat(Struct):
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
 
 
-async def chat(call: Call) -> web.StreamResponse:
-    body = await call.body(_Chat)
+async def chat(call: Call) -> EventStream:
+    """Takes a new message, a decision on an ask or a request to regenerate, and streams the run."""
+    body = await call.body(_Chat, LIMIT_WITH_FILES)
     if not body.messages:
         raise Invalid("`messages` is empty.")
     last = parse(body.messages[-1], _Message)
     if last.role == "assistant":
         run = await call.engine.run(call.actor, last.id or "")
-        return await _stream(call, run, await _decide(call, run, last))
+        return _stream(call, run, await _decide(call, run, last))
     text = "\n".join(part.text for part in last.parts if part.type == "text")
     if body.trigger == "regenerate-message" and await _is_last(call, body, text):
-        return await _stream(call, await _regenerate(call, body.id))
+        return _stream(call, await _regenerate(call, body.id))
     files = [
         protocol.attachment(part.filename, _base64(part.url)) for part in last.parts if part.type == "file"
     ]
-    return await _stream(call, await protocol.send(call, body.id, last.id, text, files))
+    return _stream(call, await protocol.send(call, body.id, last.id, text, files))
 
 
-async def reconnect(call: Call) -> web.StreamResponse:
-    """`useChat` asks this of every chat that it mounts with `resume`, new ones too."""
+async def reconnect(call: Call) -> Response | EventStream:
+    """Streams the run that is under way in a chat, or answers 204.
+
+    `useChat` asks this of every chat that it mounts with `resume`, so an unknown chat is no error.
+    """
     with suppress(NotFound):
-        if active := (await call.engine.thread(call.actor, call["thread"])).active_run_id:
-            return await _stream(call, await call.engine.run(call.actor, active))
-    return web.Response(status=204)
+        thread = await call.engine.thread(call.actor, call["thread"])
+        if thread.active_run_id:
+            return _stream(call, await call.engine.run(call.actor, thread.active_run_id))
+    return Response(204)
 
 
 async def _is_last(call: Call, body: _Chat, text: str) -> bool:
-    """False for a message that never arrived, since `regenerate()` is also how `useChat` retries."""
+    """Says whether `text` is the thread's last message.
+
+    It may never have arrived, because `regenerate()` is also how `useChat` retries a failed request.
+    """
     try:
         runs = await call.engine.history(call.actor, body.id)
     except NotFound:
@@ -85,9 +94,10 @@ async def _is_last(call: Call, body: _Chat, text: str) -> bool:
 
 
 async def _regenerate(call: Call, thread: str) -> Run:
-    """`stop()` and a broken connection both leave the turn running."""
+    """Starts the last answer again. It may still be running, since `stop()` only closes the stream."""
     engine, actor = call.engine, call.actor
-    if active := (await engine.thread(actor, thread)).active_run_id:
+    active = (await engine.thread(actor, thread)).active_run_id
+    if active:
         await engine.cancel(actor, active)
         await engine.result(actor, active)
     return await engine.regenerate(actor, thread)
@@ -110,6 +120,7 @@ async def _decide(call: Call, run: Run, message: _Message) -> str:
 
 
 def _decision(message: _Message) -> tuple[str, _Part]:
+    """Returns the id of the ask at which the message ended, and the part that holds the decision."""
     request = message.metadata.get("requestId") if isinstance(message.metadata, dict) else None
     for part in message.parts:
         if part.approval:
@@ -121,11 +132,12 @@ def _decision(message: _Message) -> tuple[str, _Part]:
 
 
 def _base64(url: str) -> str:
-    return url.partition(";base64,")[2] if url.startswith("data:") and ";base64," in url else url
+    """Returns the content of a `data:` URL. Any other URL is left as it is, and fails to decode."""
+    if url.startswith("data:") and ";base64," in url:
+        return url.partition(";base64,")[2]
+    return url
 
 
-async def _stream(call: Call, run: Run, after: str | None = None) -> web.StreamResponse:
+def _stream(call: Call, run: Run, after: str | None = None) -> EventStream:
     body = protocol.encoded(call, run, partial(to_ai_sdk, run.id, after=after), end=b"data: [DONE]\n\n")
-    return await sse.stream(
-        call.request, body, {**sse.run_headers(run), "x-vercel-ai-ui-message-stream": "v1"}
-    )
+    return EventStream(body, {**sse.run_headers(run), "x-vercel-ai-ui-message-stream": "v1"})

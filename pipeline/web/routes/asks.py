@@ -1,55 +1,61 @@
-"""Approvals and questions."""
+"""The routes that list approvals and questions, and settle them."""
 
 from typing import Any
 
-from aiohttp import web
 from attrs import asdict
 
 from opencode_rx.web import public
-from opencode_rx.web.call import Body, Call, json
+from opencode_rx.web.body import Body
+from opencode_rx.web.call import Call
+from opencode_rx.web.messages import Response, json
 
 
-class _Ask(Body):
+class _Decision(Body):
     run_id: str
     request_id: str
 
 
-class _Approve(_Ask):
+class _Approve(_Decision):
     remember: bool = False
 
 
-class _Reject(_Ask):
+class _Reject(_Decision):
     reason: str | None = None
 
 
-class _Answer(_Ask):
+class _Answer(_Decision):
     answers: dict[str, Any]
 
 
-async def index(call: Call) -> web.Response:
+async def index(call: Call) -> Response:
+    """Lists the open asks that the actor can see."""
     asks = await call.engine.asks(call.actor)
     return json([{**asdict(ask, recurse=False), "request": public.event(ask.request)} for ask in asks])
 
 
-async def approve(call: Call) -> web.Response:
+async def approve(call: Call) -> Response:
+    """Lets a tool call go ahead."""
     body = await call.body(_Approve)
     await call.engine.approve(call.actor, body.run_id, body.request_id, remember=body.remember)
     return json({"ok": True})
 
 
-async def reject(call: Call) -> web.Response:
+async def reject(call: Call) -> Response:
+    """Refuses a tool call. The model is told the reason."""
     body = await call.body(_Reject)
     await call.engine.reject(call.actor, body.run_id, body.request_id, reason=body.reason)
     return json({"ok": True})
 
 
-async def answer(call: Call) -> web.Response:
+async def answer(call: Call) -> Response:
+    """Answers the model's questions."""
     body = await call.body(_Answer)
     await call.engine.answer(call.actor, body.run_id, body.request_id, body.answers)
     return json({"ok": True})
 
 
-async def skip(call: Call) -> web.Response:
-    body = await call.body(_Ask)
+async def skip(call: Call) -> Response:
+    """Has the model go on without an answer."""
+    body = await call.body(_Decision)
     await call.engine.skip(call.actor, body.run_id, body.request_id)
     return json({"ok": True})

@@ -1,7 +1,7 @@
 """What the AI SDK and AG-UI routes share. Their clients choose the ids, and resend the whole conversation."""
 
 from base64 import b64decode
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from hashlib import sha256
 
@@ -11,21 +11,30 @@ from reactivex import Observable, Subject
 from opencode_rx.engine import Attachment, Invalid, Run
 from opencode_rx.events.deltas import merged
 from opencode_rx.events.types import ApprovalRequested, Ask, Event
+from opencode_rx.web.body import MAX_FILES
 from opencode_rx.web.call import Call
 from opencode_rx.web.encoder import Chunk, to_sse
 
-Operator = Callable[[Observable[Event]], Observable[Chunk]]
+_Encoding = Callable[[Observable[Event]], Observable[Chunk]]
 
 
-async def send(call: Call, thread: str, key: str | None, text: str, files: Iterable[Attachment]) -> Run:
-    """Sends once for each `key`. These clients show one turn at a time, so a new message ends the last."""
-    run_id = key and "run_" + sha256(msgspec.json.encode([call.actor.id, thread, key])).hexdigest()[:32]
+async def send(call: Call, thread: str, key: str | None, text: str, files: list[Attachment]) -> Run:
+    """Sends a message, once for each `key`.
+
+    These clients show one turn at a time, so a new message interrupts the turn under way.
+    """
+    if len(files) > MAX_FILES:
+        raise Invalid(f"A message may have {MAX_FILES} files at most.")
+    run_id = None
+    if key:
+        run_id = "run_" + sha256(msgspec.json.encode([call.actor.id, thread, key])).hexdigest()[:32]
     return await call.engine.send(
-        call.actor, text, thread_id=thread, create=True, run_id=run_id or None, mode="interrupt", files=files
+        call.actor, text, thread_id=thread, create=True, run_id=run_id, mode="interrupt", files=files
     )
 
 
 def attachment(name: str | None, base64: str) -> Attachment:
+    """Decodes a file that came with a message."""
     try:
         return Attachment(name or "attachment", b64decode(base64, validate=True))
     except ValueError as error:
@@ -33,9 +42,9 @@ def attachment(name: str | None, base64: str) -> Attachment:
 
 
 async def encoded(
-    call: Call, run: Run, encoder: Callable[..., Operator], end: bytes = b""
+    call: Call, run: Run, encoder: Callable[..., _Encoding], end: bytes = b""
 ) -> AsyncGenerator[bytes, None]:
-    """The run's log through an encoder, up to its end or to an ask that waits for this actor."""
+    """Yields the run's log through an encoder, up to its end or to an ask that waits for this actor."""
     waiting: set[str] = set()
     frames: list[bytes] = []
     source: Subject[Event] = Subject()
@@ -57,7 +66,10 @@ async def encoded(
 
 
 async def _waiting(call: Call, run: Run) -> set[str]:
-    """An approval for a role that the actor lacks is shown, and the response stays open meanwhile."""
+    """Returns the ids of the run's open asks that this actor can settle.
+
+    At an approval for a role that the actor lacks, the response stays open until someone else decides.
+    """
     asks = [ask.request for ask in await call.engine.asks(call.actor, run.id)]
     mine = (None, *call.actor.roles)
     return {ask.request_id for ask in asks if not isinstance(ask, ApprovalRequested) or ask.approver in mine}

@@ -1,11 +1,16 @@
-"""Sending a message, and a run's stream of our own events."""
+"""The routes that start a run, stream its events and stop it."""
 
-from aiohttp import web
+from typing import Annotated
+
+from msgspec import Meta
 
 from opencode_rx.engine import Attachment, Run
+from opencode_rx.engine.state.records import log_of
 from opencode_rx.engine.types import Mode
 from opencode_rx.web import public, sse
-from opencode_rx.web.call import Body, Call, json
+from opencode_rx.web.body import LIMIT_WITH_FILES, MAX_FILES, Body
+from opencode_rx.web.call import Call
+from opencode_rx.web.messages import EventStream, Response, json
 
 
 class _Send(Body):
@@ -13,11 +18,16 @@ class _Send(Body):
     thread_id: str | None = None
     run_id: str | None = None
     mode: Mode = "queue"
-    files: tuple[Attachment, ...] = ()
+    files: Annotated[tuple[Attachment, ...], Meta(max_length=MAX_FILES)] = ()
 
 
-async def send(call: Call) -> web.StreamResponse:
-    body = await call.body(_Send)
+class _Regenerate(Body):
+    run_id: str | None = None
+
+
+async def send(call: Call) -> EventStream:
+    """Sends a message, and streams the run that answers it."""
+    body = await call.body(_Send, LIMIT_WITH_FILES)
     run = await call.engine.send(
         call.actor,
         body.message,
@@ -29,26 +39,31 @@ async def send(call: Call) -> web.StreamResponse:
     return await _stream(call, run)
 
 
-async def regenerate(call: Call) -> web.StreamResponse:
-    return await _stream(call, await call.engine.regenerate(call.actor, call["thread"]))
+async def regenerate(call: Call) -> EventStream:
+    """Answers a thread's last message again, and streams the new run."""
+    body = await call.body(_Regenerate)
+    return await _stream(call, await call.engine.regenerate(call.actor, call["thread"], run_id=body.run_id))
 
 
-async def resume(call: Call) -> web.StreamResponse:
-    # The run itself is not kept: it holds the whole reply, for as long as a slow client takes.
-    headers = sse.run_headers(await call.engine.run(call.actor, call["run"]))
-    pages = await call.engine.follow(call.actor, call["run"], after=call.cursor() or 0)
-    return await sse.stream(call.request, sse.frames(pages), headers)
+async def resume(call: Call) -> EventStream:
+    """Streams a run again, from its start or after a cursor."""
+    run = await call.engine.run(call.actor, call["run"])
+    return await _stream(call, run, call.cursor() or 0, follow=call.follows())
 
 
-async def show(call: Call) -> web.Response:
+async def show(call: Call) -> Response:
+    """Returns a run's message, status, reply and usage."""
     return json(public.run(await call.engine.run(call.actor, call["run"])))
 
 
-async def cancel(call: Call) -> web.Response:
+async def cancel(call: Call) -> Response:
+    """Stops a run, or takes it out of the queue."""
     await call.engine.cancel(call.actor, call["run"])
     return json({"ok": True})
 
 
-async def _stream(call: Call, run: Run) -> web.StreamResponse:
-    pages = await call.engine.follow(call.actor, run.id)
-    return await sse.stream(call.request, sse.frames(pages), sse.run_headers(run))
+async def _stream(call: Call, run: Run, after: int = 0, *, follow: bool = True) -> EventStream:
+    pages = await call.engine.follow(call.actor, run.id, after=after)  # this also checks the cursor
+    if not follow:
+        pages = call.store.pages(log_of(run.id), after)
+    return EventStream(sse.frames(pages), sse.run_headers(run))

@@ -1,49 +1,60 @@
-"""Threads, their queues, and the actor's quota."""
+"""The routes to threads, their queues, and the actor's quota."""
 
-from aiohttp import web
 from attrs import asdict
 
+from opencode_rx.events.usage import Usage
 from opencode_rx.web import public
-from opencode_rx.web.call import Body, Call, json
+from opencode_rx.web.body import Body
+from opencode_rx.web.call import Call
+from opencode_rx.web.messages import Response, json
 
 
 class _Rename(Body):
     title: str
 
 
-async def index(call: Call) -> web.Response:
+async def index(call: Call) -> Response:
+    """Lists the actor's threads, the most recently used first."""
     return json(await call.engine.threads(call.actor))
 
 
-async def show(call: Call) -> web.Response:
+async def show(call: Call) -> Response:
+    """Returns a thread with its runs, and all that it has spent, on regenerated answers too."""
     thread = await call.engine.thread(call.actor, call["thread"])
     runs = await call.engine.history(call.actor, thread.id)
-    return json({**asdict(thread), "runs": [public.run(run) for run in runs]})
+    usage = Usage.total(row.usage for row in await call.engine.ledger(call.actor, thread.id))
+    return json({**asdict(thread), "runs": [public.run(run) for run in runs], "usage": usage})
 
 
-async def rename(call: Call) -> web.Response:
+async def rename(call: Call) -> Response:
+    """Gives a thread a new title."""
     body = await call.body(_Rename)
     return json(await call.engine.rename(call.actor, call["thread"], body.title))
 
 
-async def delete(call: Call) -> web.Response:
+async def delete(call: Call) -> Response:
+    """Stops what runs in a thread, and removes it."""
     await call.engine.delete(call.actor, call["thread"])
     return json({"ok": True})
 
 
-async def queue(call: Call) -> web.Response:
+async def queue(call: Call) -> Response:
+    """Lists the messages that wait in a thread, the next first."""
     return json(await call.engine.queue(call.actor, call["thread"]))
 
 
-async def resume(call: Call) -> web.Response:
+async def resume(call: Call) -> Response:
+    """Lets a paused queue go on."""
     return json(await call.engine.resume(call.actor, call["thread"]))
 
 
-async def unqueue(call: Call) -> web.Response:
+async def unqueue(call: Call) -> Response:
+    """Removes a message that has not started."""
     await call.engine.unqueue(call.actor, call["run"])
     return json({"ok": True})
 
 
-async def quota(call: Call) -> web.Response:
+async def quota(call: Call) -> Response:
+    """Lists the actor's quotas, with what is spent of each."""
     allowances = await call.engine.quota(call.actor)
     return json([{**asdict(allowance), "exhausted": allowance.exhausted} for allowance in allowances])

@@ -1,18 +1,18 @@
 """What holds on every route: who gets in, whose things they see, and how errors look."""
 
-from io import BytesIO
-
 import pytest
 from aiohttp import web
+from fastapi import HTTPException
 
 from opencode_rx import OptionError, Scope, Title
 from opencode_rx.engine import Actor
 from opencode_rx.errors import StoreError
 from opencode_rx.testing import Step, tools
 from opencode_rx.web import bearer
-from opencode_rx.web.app import ROUTES
-from opencode_rx.web.call import BODY_LIMIT
-from tests.web.service import serving
+from opencode_rx.web.service import ENGINE_ROUTES, STORE_ROUTES
+from tests.web.service import OnAiohttp, serving
+
+ROUTES = ENGINE_ROUTES + STORE_ROUTES
 
 
 async def test_no_route_serves_a_stranger(service):
@@ -54,6 +54,8 @@ async def test_one_actor_reads_and_settles_nothing_of_anothers_on_any_route(serv
     }
     empty = {"/asks": 200, "/threads": 200, "/quota": 200, "/streams": 200, "/ai-sdk/{thread}/stream": 204}
     for method, path, _ in ROUTES:
+        if path == "/features":
+            continue
         url = path.format(run=queued if path.startswith("/queue") else run, thread=thread)
         async with bob.request(method, url, bodies.get(path), params={"name": "team"}) as response:
             assert response.status == empty.get(path, 404), path
@@ -68,7 +70,8 @@ async def test_one_actor_reads_and_settles_nothing_of_anothers_on_any_route(serv
 @pytest.mark.parametrize(
     ("data", "named"),
     [
-        (b"", "truncated"),
+        (b"", "message"),
+        (b"{", "truncated"),
         (b"[]", "object"),
         (b"{}", "message"),
         (b'{"message": 1}', "message"),
@@ -86,17 +89,28 @@ async def test_a_bad_body_is_refused_with_its_cause_and_starts_nothing(service, 
     assert await service.ada.ok("GET", "/threads") == []
 
 
-async def test_a_body_may_pass_the_parent_applications_limit_but_not_ours(service):
-    padded = b'\xef\xbb\xbf{"message": "Hi"}\r\n'.ljust(BODY_LIMIT)
-    assert (await (await service.ada.open("POST", "/chat", data=BytesIO(padded))).result())[
-        "status"
-    ] == "completed"
-    assert await service.ada.refusal("POST", "/chat", data=BytesIO(padded + b" ")) == (413, "too_large")
-
-
 async def test_an_unknown_route_or_method_is_json_too(service):
     assert await service.ada.refusal("GET", "/nothing") == (404, "not_found")
     assert await service.ada.refusal("GET", "/chat") == (405, "method_not_allowed")
+    assert await service.ada.refusal("GET", "/threads/") == (404, "not_found")
+    async with service.ada.request("PUT", "/threads/t") as response:
+        assert response.headers["Allow"] == "DELETE, GET, PATCH"
+
+
+async def test_the_page_is_served_to_anyone_under_the_prefix(service):
+    async with service.nobody.request("GET", "") as page:
+        assert (page.url.path, page.content_type) == ("/agent/", "text/html")
+        assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    async with service.nobody.request("GET", "/static/main.js") as script:
+        assert (script.status, script.content_type) == (200, "text/javascript")
+
+
+async def test_on_a_store_alone_the_service_is_read_only(store, on):
+    await store.append("team", [Title(Scope("ses", "ses"), 1, "A title")], end=True)
+    async with serving(store, on=on, may_watch=lambda actor, name: True) as service:
+        assert await service.ada.ok("GET", "/features") == {"threads": False, "streams": True}
+        assert await (await service.ada.open("GET", "/streams/follow?name=team")).until("title")
+        assert await service.ada.refusal("POST", "/chat", {"message": "Hi"}) == (404, "not_found")
 
 
 @pytest.mark.parametrize(("error", "status"), [(RuntimeError, 500), (StoreError, 503)])
@@ -109,13 +123,16 @@ async def test_an_internal_error_is_logged_and_not_sent(service, monkeypatch, ca
     assert answer[0] == status and "inside" not in str(answer) and "inside" in caplog.text
 
 
-async def test_the_actor_function_may_be_async_or_answer_by_itself_but_must_name_an_actor(service):
+async def test_the_actor_function_may_be_async_or_answer_by_itself_but_must_name_an_actor(service, on):
     async def identify(request):
-        if "away" in request.query:
+        query = request.query if on is OnAiohttp else request.query_params
+        if "away" in query and on is OnAiohttp:
             raise web.HTTPForbidden(text="{}", content_type="application/json")
-        return Actor("ada") if "in" in request.query else "ada"
+        if "away" in query:
+            raise HTTPException(403)
+        return Actor("ada") if "in" in query else "ada"
 
-    async with serving(service.engine, identify) as own:
+    async with serving(service.engine, identify, on=on) as own:
         statuses = [(await own.ada.call("GET", f"/threads?{query}"))[0] for query in ("in", "away", "")]
     assert statuses == [200, 403, 500]
 
@@ -130,8 +147,8 @@ async def test_a_form_on_another_site_cannot_use_the_users_cookies(service):
         assert "Access-Control-Allow-Origin" not in preflight.headers
 
 
-async def test_bearer_admits_its_token_alone(service):
-    async with serving(service.engine, bearer("s3cret", Actor("ada"))) as own:
+async def test_bearer_admits_its_token_alone(service, on):
+    async with serving(service.engine, bearer("s3cret", Actor("ada")), on=on) as own:
         tried = ["Bearer s3cret", "bearer s3cret", "Bearer s3cre", "Bearer ", "Basic s3cret", "Bearer sécret"]
         statuses = [(await own.ada.call("GET", "/threads", headers={"Authorization": t}))[0] for t in tried]
     assert statuses == [200, 200, 401, 401, 401, 401]

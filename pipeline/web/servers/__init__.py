@@ -1,0 +1,1 @@
+"""Carries the service on a web framework. Only these modules know which one."""
