@@ -1,6 +1,5 @@
 """The flags of `run` that say what the turn may do, and their reading as options."""
 
-import json
 import os
 import shlex
 from collections.abc import Callable, Sequence
@@ -9,10 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
+from opencode_rx.cli.price_file import read_prices
 from opencode_rx.client.inputs.mcp import LocalMcp, Mcp, RemoteMcp
 from opencode_rx.client.permissions.rules import Effect, Rule
 from opencode_rx.errors import OptionError
-from opencode_rx.events.prices import Prices, Rate
 
 F = TypeVar("F", bound=Callable[..., Any])
 _RULE: dict[str, Any] = {"metavar": "TOOL[=PATTERN]", "multiple": True}
@@ -76,7 +75,7 @@ def options(
         "permissions": sorted(rules, key=lambda rule: (rule.pattern != "*", rule.tool != "*")),
         "mcp": _servers(mcp, mcp_header),
         "api_key": api_key_env and _variable(api_key_env),
-        "price": prices and _prices(prices),
+        "price": prices and read_prices(prices),
         "tools": tools or None,
     }
     return {name: value for name, value in (same | read).items() if value is not None}
@@ -113,11 +112,3 @@ def _servers(given: Sequence[str], headers: Sequence[str]) -> dict[str, Mcp]:
         }
     except ValueError as error:
         raise OptionError(f"--mcp takes NAME=URL or NAME=COMMAND. {error}") from error
-
-
-def _prices(path: Path) -> Prices:
-    try:
-        table = json.loads(path.read_bytes(), object_hook=lambda of: Rate(**of) if "input" in of else of)
-        return Prices(table)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise OptionError(f"{path} must map each model to its input and output rates: {error}") from error

@@ -85,7 +85,7 @@ def test_a_header_comes_from_the_environment_and_a_price_may_be_by_region(monkey
         "--mcp", "a=http://127.0.0.1/?x=1", "--mcp-header", "a=Authorization:TOKEN", "--prices", prices
     )
     assert given["mcp"] == {"a": RemoteMcp("http://127.0.0.1/?x=1", {"Authorization": "Bearer x"})}
-    assert given["price"].table == {"m": {"eu": Rate(1, 2)}}
+    assert given["price"].table["m"] == {"eu": Rate(1, 2)}
 
 
 @pytest.mark.parametrize(

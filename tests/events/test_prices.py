@@ -1,12 +1,15 @@
 import subprocess
 import sys
+from datetime import UTC, datetime
 
+import genai_prices
 import pytest
 from attrs import evolve
 from pytest import approx
 
 from opencode_rx import OptionError, Prices, Rate, Scope, Usage, UsageEvent
 from opencode_rx.events import prices
+from opencode_rx.events.times import to_millis
 
 SONNET = "anthropic.claude-sonnet-4-5-20250929-v1:0"
 BEDROCK, GOV = f"amazon-bedrock/{SONNET}", f"amazon-bedrock/us-gov.{SONNET}"
@@ -123,3 +126,44 @@ def test_the_public_list_serves_commercial_bedrock_and_other_providers_in_a_govc
 def test_a_bad_rate_is_refused(make):
     with pytest.raises(OptionError):
         make()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"Local/LLaMA3": flat(1)},
+        {" llama3 ": flat(1)},
+        {"local": {"llama3": flat(1), "other": flat(2)}},
+        {"LOCAL": {"Llama3": {"EU": flat(1), "*": flat(2)}}},
+        {"local": {"llama3": flat(1)}, "elsewhere": {"llama3": flat(2)}, "llama3": flat(3)},
+    ],
+)
+@pytest.mark.parametrize("model", ["local/llama3", "Local/Llama3"])
+def test_a_table_may_be_in_any_case_and_nested_by_provider(table, model):
+    assert Prices(table, region="eu")(call(model)).usage.cost_usd == 1
+
+
+def test_two_prices_for_one_model_are_refused():
+    with pytest.raises(OptionError, match="two different prices for 'a/b'"):
+        Prices({"A/B": flat(1), "a": {"b": flat(2)}})
+
+
+def test_a_model_that_the_table_misses_is_reported_once(caplog):
+    price = Prices({"local/lama3": flat(1)})
+    assert [price(call("local/llama3")).usage.cost_usd for _ in range(2)] == [None, None]
+    assert caplog.messages == ["The table of prices has no rate for 'local/llama3', so its cost is unknown."]
+
+
+@pytest.mark.parametrize("size", [1000, 200_000, 200_001, 900_000])
+@pytest.mark.parametrize(
+    "model",
+    ["anthropic/claude-sonnet-4-5", "google/gemini-2.5-pro", "perplexity/sonar", "deepseek/deepseek-chat"],
+)
+def test_an_estimate_from_the_public_list_is_that_of_its_own_calculator(model, size):
+    provider, id = model.split("/")
+    tokens = {"input_tokens": size, "output_tokens": 50, "cache_read_tokens": 200, "cache_write_tokens": 100}
+    when = datetime(2026, 1, 1, 18, tzinfo=UTC)
+    listed = genai_prices.calc_price(
+        genai_prices.Usage(**tokens), id, provider_id=provider, genai_request_timestamp=when
+    )
+    assert Prices().estimate(model, Usage(**tokens), to_millis(when)) == approx(float(listed.total_price))
