@@ -22,6 +22,7 @@ from .errors import (
     SinkError as SinkError,
     SlowConsumerError as SlowConsumerError,
     StoreError as StoreError,
+    WebhookError as WebhookError,
 )
 from .events.codec import (
     from_dict as from_dict,

@@ -56,6 +56,14 @@ class CursorError(StoreError):
     """A stream no longer holds the events after this cursor, or never reached it."""
 
 
+class WebhookError(Error):
+    """A webhook could not be reached (`status` is None), or did not take a batch of events."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class SinkError(Error):
     """Sinks failed during `drain`. `failures` pairs each with its exception."""
 

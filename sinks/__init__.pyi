@@ -4,3 +4,4 @@ from .jsonl import JsonLines as JsonLines
 from .log import Log as Log, Redis as Redis
 from .otel import OpenTelemetry as OpenTelemetry
 from .state import State as State
+from .webhook import Webhook as Webhook

@@ -1,4 +1,3 @@
-import json
 import sys
 
 import pytest
@@ -81,12 +80,43 @@ async def test_a_real_turn_is_nested_as_it_ran_and_holds_no_text(opencode, trace
 
 async def test_text_is_recorded_when_asked_for(opencode, trace):
     spans = await trace(secret_turn(opencode), content=True)
-    [message] = json.loads(doing(spans, "chat")[0].attributes["gen_ai.output.messages"])
+    [message] = doing(spans, "chat")[0].attributes["gen_ai.output.messages"]
     assert [part["type"] for part in message["parts"]] == ["reasoning", "text", "tool_call"]
     read = doing(spans, "execute_tool")[1].attributes
-    assert (
-        "secret.txt" in read["gen_ai.tool.call.arguments"] and "secret.txt" in read["gen_ai.tool.call.result"]
+    assert "secret.txt" in read["gen_ai.tool.call.arguments"].values()
+    assert "secret.txt" in read["gen_ai.tool.call.result"]
+
+
+@pytest.mark.parametrize("content", [False, True])
+async def test_names_and_values_are_those_of_the_conventions(trace, content):
+    scope, model, usage = oc.Scope("root", "root"), "amazon-bedrock/claude", oc.Usage(90, 9, 20, 30)
+    events = [
+        oc.TurnStarted(scope, 1000, "/project"),
+        oc.UserMessage(scope, 1000, "prompt", "private"),
+        oc.StepStarted(scope, 1100, "step", model, "build"),
+        oc.ToolUse(scope, 1400, "call", "bash", {}, "shell", "private"),
+        oc.ToolResult(scope, 1900, "call", "bash", "", False, duration_ms=40),
+        oc.UsageEvent(scope, 1900, "step", "step", model, usage, first_token_ms=250, finish="tool-calls"),
+        oc.UsageEvent(scope, 3000, "summary", "compaction", model, usage, duration_ms=700),
+        oc.Custom(scope, 3000, "mine", {"note": "private"}),
+        oc.Result(scope, 3000, "completed", changes=(oc.FileChange("private.py", "added"),)),
+    ]
+    turn, step, tool, summary = spans = await trace(rx.from_iterable(events), content=content)
+    assert step.attributes["gen_ai.provider.name"] == "aws.bedrock"
+    assert step.attributes["gen_ai.usage.cache_write.input_tokens"] == 30
+    assert step.attributes["gen_ai.response.time_to_first_chunk"] == 0.25
+    assert step.attributes["gen_ai.response.finish_reasons"] == ("tool-calls",)
+    assert (tool.attributes["opencode.tool.kind"], tool.attributes["opencode.tool.duration_ms"]) == (
+        "shell",
+        40,
     )
+    assert summary.end_time - summary.start_time == 700_000_000
+    assert (turn.attributes["opencode.directory"], turn.attributes["opencode.changed_files"]) == (
+        "/project",
+        1,
+    )
+    assert [event.name for event in turn.events] == ["opencode.user_message", "opencode.custom"]
+    assert sum(span.to_json().count("private") for span in spans) == (3 if content else 0)
 
 
 @pytest.mark.parametrize("name", sorted(f"{path.parent.name}/{path.name}" for path in RECORDINGS.glob("*/*")))
