@@ -8,7 +8,7 @@ from typing import Unpack
 from reactivex import Observable, defer
 
 from opencode_rx.client.inputs.skills import ListedSkill
-from opencode_rx.client.live.subscription import Feed
+from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.options import Options, RunOptions, spoken
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.client.run.handlers import Handlers, OnApproval, OnQuestion
@@ -55,7 +55,7 @@ class Server:
     @property
     def frames(self) -> Observable[Frame]:
         """The live frames of all sessions, with gaps repaired. They begin with the turns under way."""
-        return defer(lambda _: Feed(self._project.link, self._project.client).frames())
+        return defer(lambda _: Subscription(self._project.connection, self._project.client).frames())
 
     @property
     def permissions(self) -> tuple[Rule, ...]:

@@ -5,7 +5,8 @@ from reactivex import Observable, defer, throw
 from reactivex.operators import catch
 
 from opencode_rx.client.live.cursors import ElsewhereError
-from opencode_rx.client.live.subscription import Feed
+from opencode_rx.client.live.past import session_history
+from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.options import spoken
 from opencode_rx.client.run.project import Project
 from opencode_rx.protocol.frames import Frame
@@ -35,8 +36,13 @@ class Session:
                 return Session(project.within(str(error)), self.id).frames
             return throw(error)
 
-        here = defer(lambda _: Feed(project.link, project.client, self.id).frames())
+        here = defer(lambda _: Subscription(project.connection, project.client, self.id).frames())
         return here.pipe(catch(follow_elsewhere))
+
+    @property
+    def history(self) -> Observable[Frame]:
+        """The frames of every stored turn of this session and its subagents. It completes after the last."""
+        return session_history(self._project.client, self.id)
 
     async def exists(self) -> bool:
         """Tells whether the server has this session."""

@@ -107,8 +107,12 @@ class Pace(AsyncIOThreadSafeScheduler):
         while some := list(islice(rest, most)):
             for item in some:
                 on_next(item)
-            for buffer in self._buffers:
-                await buffer.room()
+            await self.room()
+
+    async def room(self) -> None:
+        """Waits until no buffer has more than a small backlog."""
+        for buffer in self._buffers:
+            await buffer.room()
 
 
 def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: bool) -> Observable[T]:

@@ -1,180 +1,239 @@
-"""The one connection to a server's stream. It routes frames by session, and reconnects for ever."""
+"""The one connection to a server's event stream, shared by all subscribers.
+
+It routes each frame to the subscribers of that frame's session, and reconnects for as long as anyone
+listens. It also keeps the clock by which subscribers notice an outage, or a turn that has gone quiet.
+"""
 
 import asyncio
-import random
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING
+from typing import NamedTuple, Protocol
 
 import aiohttp
 
 from opencode_rx.client.api.base import Client
 from opencode_rx.errors import AuthError, ServerError
-from opencode_rx.events.content import Failure
-from opencode_rx.protocol.control import Gap, Halt, Malformed
+from opencode_rx.protocol.control import Malformed
 from opencode_rx.protocol.frames import Frame
+from opencode_rx.rx.retry import backoff
 
-if TYPE_CHECKING:
-    from opencode_rx.client.live.subscription import Feed
+GONE_AFTER = 15  # seconds without a stream, after which subscribers are told of the outage
+FIRST_FRAME = 10.0  # seconds to wait for it: a starting server may accept a connection and never answer
 
-GONE_AFTER = 15  # seconds without a connection, after which open turns fail
-FIRST_FRAME = 10.0  # a starting server may accept a connection and never answer it
-_REFUSALS = (400, 404, 500)  # such as a bad configuration; if the stream never opened, waiting is no use
+# A server that answers like this to our first few attempts is misconfigured, so waiting would not help.
+_REFUSALS = (400, 403, 404, 500)
+_ATTEMPTS_IF_REFUSED = 4
+_SILENT = "It does not answer."
 
 
-class Link:
+class Listener(Protocol):
+    """What a connection needs of a subscriber. `Subscription` explains each method."""
+
+    root: str | None
+
+    def take(self, frame: Frame) -> None: ...
+    def repair(self) -> None: ...
+    def connected(self, *, again: bool) -> None: ...
+    def cut_off(self, message: str) -> None: ...
+    def tick(self) -> list[str]: ...
+    def compare(self, open: list[str], busy: set[str]) -> None: ...
+    def fail(self, error: Exception) -> None: ...
+    def close(self) -> None: ...
+
+
+class _Attempt(NamedTuple):
+    """How one connection to the stream went."""
+
+    frames: int
+    error: Exception | None  # None if the server closed the stream in good order
+
+
+class Connection:
+    """A server's event stream. It is open while it has listeners, or from `open` until `close`."""
+
     def __init__(self, client: Client, pool: aiohttp.ClientSession) -> None:
         self.origin = client.http.url
         self.up = asyncio.Event()
         self._client = client
         self._pool = pool
-        self._feeds: dict[Feed, set[str]] = {}  # each with the sessions that are routed to it
-        self._routes: dict[str | None, tuple[Feed, ...]] = {}
-        self._watchers: tuple[Feed, ...] = ()  # of the whole server
+        self._listeners: dict[Listener, set[str]] = {}  # each with the sessions that are routed to it
+        self._routes: dict[str | None, tuple[Listener, ...]] = {}
+        self._watchers: tuple[Listener, ...] = ()  # those that listen to every session
         self._task: asyncio.Task[None] | None = None
-        self._kept = self._closed = False
-        self._down = 0  # seconds
-        self._cause = "It does not answer."
+        self._kept_open = False
+        self._closed = False
+        self._seconds_down = 0
+        self._cause = _SILENT  # why the last attempt failed
 
     async def open(self) -> None:
         """Connects now, and stays connected even while nobody listens."""
-        self._kept, task = True, self._start()
+        self._kept_open = True
+        task = self._start()
         up = asyncio.create_task(self.up.wait())
         try:
             await asyncio.wait([up, task], timeout=3 * FIRST_FRAME, return_when=asyncio.FIRST_COMPLETED)
         finally:
             up.cancel()
-        if error := task.exception() if task.done() else None:
-            raise error
+        if task.done():
+            task.result()
         if not up.done():
             raise ServerError(f"The event stream of {self.origin} did not open. {self._cause}")
 
     async def close(self) -> None:
-        self._closed, task = True, self._task
-        for feed in list(self._feeds):
-            feed.close()
+        """Disconnects for good, and completes every listener."""
+        self._closed = True
+        task = self._task
+        for listener in list(self._listeners):
+            listener.close()
         if task:
             task.cancel()
             await asyncio.wait([task])
 
-    def add(self, feed: "Feed") -> bool:
+    def add(self, listener: Listener) -> bool:
+        """Starts to deliver frames to `listener`. Returns False if the connection is closed."""
         if self._closed:
-            feed.end()
+            listener.close()
             return False
-        self._feeds[feed] = set()
-        if feed.root:
-            self.route(feed.root, feed)
+        self._listeners[listener] = set()
+        if listener.root:
+            self.route(listener.root, listener)
         else:
-            self._watchers += (feed,)
+            self._watchers += (listener,)
         self._start()
         return True
 
-    def route(self, session: str, feed: "Feed") -> None:
-        if feed.root and feed in self._feeds and session not in self._feeds[feed]:
-            self._feeds[feed].add(session)
-            self._routes[session] = (*self._routes.get(session, ()), feed)
+    def route(self, session: str, listener: Listener) -> None:
+        """Adds a session to those of a listener that follows one tree."""
+        sessions = self._listeners.get(listener)
+        if listener.root and sessions is not None and session not in sessions:
+            sessions.add(session)
+            self._routes[session] = (*self._routes.get(session, ()), listener)
 
-    def remove(self, feed: "Feed") -> None:
-        for session in self._feeds.pop(feed, ()):
-            if rest := tuple(other for other in self._routes.pop(session) if other is not feed):
-                self._routes[session] = rest
-        self._watchers = tuple(other for other in self._watchers if other is not feed)
-        if self._task and not (self._feeds or self._kept):
+    def remove(self, listener: Listener) -> None:
+        """Stops delivering to `listener`, and disconnects if nothing else needs the stream."""
+        for session in self._listeners.pop(listener, ()):
+            others = tuple(other for other in self._routes.pop(session) if other is not listener)
+            if others:
+                self._routes[session] = others
+        self._watchers = tuple(other for other in self._watchers if other is not listener)
+        if self._task and not (self._listeners or self._kept_open):
             self._task.cancel()
             self._task = None
             self.up.clear()
 
     def _start(self) -> asyncio.Task[None]:
         if not self._task or self._task.done():
-            self._task = asyncio.create_task(self._live())
-            self._task.add_done_callback(self._died)
+            self._task = asyncio.create_task(self._stay_connected())
+            self._task.add_done_callback(self._fail_listeners)
         return self._task
 
-    def _died(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            for feed in list(self._feeds):
-                feed.fail(error)
+    def _fail_listeners(self, task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Exception):
+            for listener in list(self._listeners):
+                listener.fail(error)
 
-    async def _live(self) -> None:
-        clock = asyncio.create_task(self._clock())
-        loop, failures, misses, resumed = asyncio.get_running_loop(), 0, 0, False
+    async def _stay_connected(self) -> None:
+        """Reconnects at once after a healthy stream, and ever more slowly while none is."""
+        loop = asyncio.get_running_loop()
+        clock = asyncio.create_task(self._keep_time())
+        pauses = backoff(0.02, 2)
+        has_opened = False
+        closed_at_once = 0  # streams in a row, by which the client knows to try another route
+        refusals = 0
         try:
             while True:
                 began = loop.time()
-                frames, clean = await self._connection(failures, resumed, patient=resumed or misses < 3)
-                lasted = loop.time() - began > 0.25
-                healthy = frames > 1 or (frames and lasted)  # `server.connected` alone proves little
-                failures = failures + 1 if clean and not healthy else 0
-                misses, resumed = 0 if healthy else misses + 1, resumed or frames > 0
-                await asyncio.sleep(min(0.02 * 2 ** min(misses, 10), 2) * random.uniform(0.5, 1))
+                frames, error = await self._read_stream(closed_at_once, again=has_opened)
+                has_opened = has_opened or frames > 0
+                if not has_opened and isinstance(error, ServerError) and error.status in _REFUSALS:
+                    refusals += 1
+                    if refusals == _ATTEMPTS_IF_REFUSED:
+                        raise error
+
+                # A broken stream also sends its greeting, so one frame alone proves little.
+                if frames > 1 or (frames and loop.time() - began > 0.25):
+                    pauses = backoff(0.02, 2)
+                    closed_at_once = 0
+                else:
+                    closed_at_once = 0 if error else closed_at_once + 1
+                await asyncio.sleep(next(pauses))
         finally:
             clock.cancel()
 
-    async def _connection(self, failures: int, resumed: bool, patient: bool) -> tuple[int, bool]:
-        """How many frames it carried, and whether the server closed it in good order."""
+    async def _read_stream(self, closed_at_once: int, *, again: bool) -> _Attempt:
+        """Delivers the frames of one connection until it ends. Only a refused password raises."""
         frames = 0
         try:
             async with (
                 asyncio.timeout(FIRST_FRAME) as deadline,
-                aclosing(self._client.stream(self._pool, failures)) as batches,
+                aclosing(self._client.stream(self._pool, closed_at_once)) as batches,
             ):
                 async for batch in batches:
                     if batch and not frames:
                         deadline.reschedule(None)
-                        self._opened(resumed)
+                        self._announce(again=again)
                     frames += len(batch)
                     self._deliver(batch)
         except AuthError:
             raise
         except (ServerError, TimeoutError) as error:
-            if isinstance(error, ServerError) and error.status in _REFUSALS and not patient:
-                raise
-            self._cause = str(error) or "It does not answer."
-            return frames, False
+            self._cause = str(error) or _SILENT
+            return _Attempt(frames, error)
         finally:
             if self._task is asyncio.current_task():
                 self.up.clear()
-        return frames, True
+        return _Attempt(frames, None)
 
-    def _opened(self, resumed: bool) -> None:
+    def _announce(self, *, again: bool) -> None:
         self.up.set()
-        self._down = 0
-        for feed in list(self._feeds):
-            if resumed:
-                gap = Gap("gap", "The stream was cut. What the server has stored of the gap follows.")
-                feed.take(Frame(body=gap, origin=self.origin))
-            if resumed or not feed.joined.is_set():
-                feed.repair()
+        self._seconds_down = 0
+        for listener in list(self._listeners):
+            listener.connected(again=again)
 
     def _deliver(self, batch: list[Frame]) -> None:
         routes = self._routes
         for frame in batch:
             body = frame.body
-            if body.notable and (kin := body.kin()):
-                for feed in routes.get(kin[0], ()):
-                    self.route(kin[1], feed)
-            for feed in routes.get(body.session_id, ()):
-                feed.take(frame)
+            if body.notable:
+                self._route_child(frame)
+            for listener in routes.get(body.session_id, ()):
+                listener.take(frame)
             if body.control and body.session_id is None:
-                for feed in list(self._feeds):
-                    feed.take(frame)
+                for listener in list(self._listeners):
+                    listener.take(frame)
                     if type(body) is Malformed:
-                        feed.repair()
+                        listener.repair()
             else:
-                for feed in self._watchers:
-                    feed.take(frame)
+                for listener in self._watchers:
+                    listener.take(frame)
 
-    async def _clock(self) -> None:
+    def _route_child(self, frame: Frame) -> None:
+        """Gives a new subagent's frames to whoever listens to its parent."""
+        kin = frame.body.kin()
+        if kin:
+            parent, child = kin
+            for listener in self._routes.get(parent, ()):
+                self.route(child, listener)
+
+    async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(1)
-            self._down += not self.up.is_set()
-            if self._down and self._down % GONE_AFTER == 0:
-                failure = Failure("server_gone", f"Lost OpenCode for {self._down} seconds. {self._cause}")
-                for feed in list(self._feeds):
-                    feed.interrupt(Halt("failed", failure))
-            elif not self._down and (due := {feed: open for feed in self._feeds if (open := feed.second())}):
-                with suppress(ServerError, TimeoutError):
-                    async with asyncio.timeout(5):
-                        busy = await self._client.busy()
-                    for feed, open in due.items():
-                        if feed in self._feeds:
-                            feed.check(open, busy)
+            if self.up.is_set():
+                await self._check_open_turns()
+                continue
+            self._seconds_down += 1
+            if self._seconds_down % GONE_AFTER == 0:
+                for listener in list(self._listeners):
+                    listener.cut_off(f"Lost OpenCode for {self._seconds_down} seconds. {self._cause}")
+
+    async def _check_open_turns(self) -> None:
+        """Asks once which sessions are busy, for all the listeners that want to know in this second."""
+        open_turns = {listener: listener.tick() for listener in self._listeners}
+        if not any(open_turns.values()):
+            return
+        with suppress(ServerError, TimeoutError):  # the next second tries again
+            async with asyncio.timeout(5):
+                busy = await self._client.busy()
+            for listener, open in open_turns.items():
+                if open and listener in self._listeners:
+                    listener.compare(open, busy)

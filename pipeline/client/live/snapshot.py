@@ -1,4 +1,4 @@
-"""What REST holds of a tree of sessions, as frames for the same mapping as the stream's."""
+"""Reads what a server has stored of a session and its subagents, while they may still be at work."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,31 +10,37 @@ from opencode_rx.client.api.base import Client
 from opencode_rx.protocol.past import Info, Member, PastTurn
 from opencode_rx.protocol.tracker.activity import Activity
 
-NOW = 2**62  # as `since`: later than all that is stored
-_ATTEMPTS = 4
+NOW = 2**62  # a `since` that is later than everything stored
+_ATTEMPTS = 4  # to read a session that does not change meanwhile
 
 
 @define
 class Reading:
-    """One pass over a tree. The stream is already open, so what happens meanwhile is not missed."""
+    """One pass over the stored sessions.
+
+    A live subscriber opens the stream first, so whatever happens during the pass reaches it afterwards.
+    """
 
     client: Client
-    busy: set[str]  # before the pass
-    known: Callable[[str], Activity | None]  # how far the reader has got in a session
-    follow: Callable[[str], None]  # told of each session before it is read
+    busy: set[str]  # the sessions that were at work before the pass
+    known: Callable[[str], Activity | None] = lambda _: None  # how far the reader has got in a session
+    follow: Callable[[str], None] = lambda _: None  # is told of each session before it is read
+    began: int = NOW  # the reader may be given turns again from this time on
 
     async def tree(self, root: str, since: int | None) -> list[Member]:
-        """With no `since`, from the turns now running."""
-        members = await self._branch(root, await self._start_of_work(root) if since is None else since)
+        """Reads the turns that reach `since`, or with None those now running. Parents come first."""
+        start = await self._start_of_work(root) if since is None else since
+        members = await self._branch(root, start)
         busy = await self.client.busy()
-        if root in busy and root not in self.busy:  # we may have read the end of the turn before this one
+        if root in busy and root not in self.busy:
+            # A turn has begun meanwhile, and we may have read only the end of the one before it.
             return await evolve(self, busy=busy).tree(root, since)
         for member in members:
             member.busy = member.info.id in self.busy or member.info.id in busy
         return members
 
     async def _start_of_work(self, root: str) -> int:
-        """When the oldest turn that is now running began: the root's, or a background child's."""
+        """Finds when the oldest running turn began, which is the root's or a background subagent's."""
         if not self.busy:
             return NOW
         family = [root, *(child.id for child in await self.client.children(root))]
@@ -46,44 +52,62 @@ class Reading:
             async for turns, whole in pages:
                 if whole or len(turns) > 1:
                     break
-        if not turns or (turns[-1].ended and session in await self.client.busy()):  # its prompt is to come
-            return NOW
+        if not turns or (turns[-1].ended and session in await self.client.busy()):
+            return NOW  # the session is busy with a prompt that is not stored yet
         return turns[-1].start
 
     async def _branch(self, session: str, since: int) -> list[Member]:
+        """Reads a session, and then each of its children that has been active."""
         self.follow(session)
-        since = cursor.since if (cursor := self.known(session)) else since
+        activity = self.known(session)
+        if activity:
+            since = activity.since
         asks = await self.client.pending(session) if since < NOW else []
-        info, turns, children = await self._steady(session, since)
+        info, turns, since, children = await self._read_steady(session, since)
         replayed = [turn for turn in turns if turn.reaches(since)]
         past = turns[-len(replayed) - 1] if len(turns) > len(replayed) else None
         member = Member(info or Info(session, None, None, None, 0), replayed, past, asks)
         branches = await asyncio.gather(*(self._branch(child, since) for child in children))
         return [member, *(each for branch in branches for each in branch)]
 
-    async def _steady(self, session: str, since: int) -> tuple[Info | None, list[PastTurn], list[str]]:
-        """Reads again until the turns hold the call of every new child, and just the steps in the total."""
+    async def _read_steady(
+        self, session: str, since: int
+    ) -> tuple[Info | None, list[PastTurn], int, list[str]]:
+        """Reads a session until its parts agree. Returns its info, turns, final `since` and children.
+
+        The parts take separate requests. They agree when the session's total counts just the steps in
+        the turns, and no child has appeared whose tool call the turns might lack.
+        """
         info = await self.client.info(session)
         children: list[str] = []
         for _ in range(_ATTEMPTS):
-            turns = await self._turns(session, since)
-            total, expected = info and info.total, children
-            info = await self.client.info(session) if total else info
+            total_before, children_before = info and info.total, children
+            turns, since = await self._turns(session, since)
+            if total_before:
+                info = await self.client.info(session)
             children = await self._active_children(session, since) if info and since < NOW else []
-            if total == (info and info.total) and all(id in expected or self.known(id) for id in children):
-                return info, turns, children
-        return info and evolve(info, total=None), turns, children
+            no_new_child = all(child in children_before or self.known(child) for child in children)
+            if no_new_child and total_before == (info and info.total):
+                return info, turns, since, children
+        return info and evolve(info, total=None), turns, since, children
 
     async def _active_children(self, session: str, since: int) -> list[str]:
         def is_active(child: Info) -> bool:
-            cursor = self.known(child.id)
-            return child.updated >= since or child.id in self.busy or bool(cursor and cursor.open)
+            activity = self.known(child.id)
+            return child.updated >= since or child.id in self.busy or bool(activity and activity.open)
 
         return [child.id for child in await self.client.children(session) if is_active(child)]
 
-    async def _turns(self, session: str, since: int) -> list[PastTurn]:
+    async def _turns(self, session: str, since: int) -> tuple[list[PastTurn], int]:
+        """Reads back to the turn before `since`, and returns the turns and the time to play them from.
+
+        A title and its spend can come after the first turn has ended, and only a session's whole history
+        tells that spend from the rest. So a reader that resumes gets a short session from its start.
+        """
         async with aclosing(self.client.history(session)) as pages:
             async for turns, whole in pages:
                 if whole or (turns and not turns[0].reaches(since)):
                     break
-        return turns
+        if whole and turns and turns[0].start >= self.began and not self.known(session):
+            since = min(since, turns[0].start)
+        return turns, since

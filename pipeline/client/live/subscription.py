@@ -1,59 +1,85 @@
-"""One subscriber's frames, in order, with a snapshot wherever the stream had a hole."""
+"""One subscriber's frames, in order, with a snapshot wherever the stream had a hole.
+
+While a snapshot is being read, live frames wait in a queue behind it. The subscriber therefore gets the
+snapshot first, and `unify` passes over whatever the waiting frames repeat of it.
+"""
 
 import asyncio
 from collections import deque
+from contextlib import aclosing
 from enum import Enum
-from typing import TYPE_CHECKING
+from itertools import islice
 
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
 from opencode_rx.client.api.base import Client
-from opencode_rx.client.live.cursors import Cursors
-from opencode_rx.errors import AuthError, ServerError
+from opencode_rx.client.live.connection import Connection
+from opencode_rx.client.live.cursors import Cursors, Position
+from opencode_rx.errors import AuthError, Error, ServerError
 from opencode_rx.events.content import Failure
 from opencode_rx.protocol.control import Gap, Halt, Known, Root
 from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.tracker.activity import Activity
+from opencode_rx.rx.bridge import Pace
+from opencode_rx.rx.retry import backoff, retry
 
-if TYPE_CHECKING:
-    from opencode_rx.client.live.connection import Link
-
-HOLD_LIMIT = 200_000
-_ATTEMPTS = 8
-_LOOK_AFTER = (5, 15, 45, 120)  # seconds of quiet in a busy session; then every 300
+HOLD_LIMIT = 200_000  # live frames that may wait behind a read
+_RETRIES = 7
+_LOOK_AFTER = (5, 15, 45, 120)  # seconds of quiet in a busy session, after which it is read
+_THEN_EVERY = 300
 
 
 class _Read(Enum):
+    """A read that waits in the queue."""
+
     ALL = "all that may have changed"
     OPEN = "open turns only"
 
 
-class Feed:
-    """Live frames queue behind a read, so that the snapshot reaches the subscriber first."""
+class Subscription:
+    """The frames of the tree under `root` or, with none, of every session on the connection.
+
+    It begins at `start`, or else at the turns that are now running. One that `gives_up` fails its open
+    turns in a long outage, as a run must. A watcher does not: it waits, and then reads how they ended.
+    """
 
     def __init__(
-        self, link: "Link", client: Client, root: str | None = None, since: int | None = None
+        self,
+        connection: Connection,
+        client: Client,
+        root: str | None = None,
+        start: Position | None = None,
+        *,
+        gives_up: bool = False,
     ) -> None:
         self.root = root
-        self.joined = asyncio.Event()
-        self._link = link
-        self._client = client
-        self._cursors = Cursors(client, root, since, lambda session: link.route(session, self))
+        self.joined = asyncio.Event()  # set once the first snapshot has been sent
+        self.cursors = Cursors(client, root, start, lambda session: connection.route(session, self))
+        self.read_error: ServerError | None = None  # why the last read was given up, if it was
+        self._connection = connection
+        self._gives_up = gives_up
+        self._resumes = start is not None
+        self._observer: abc.ObserverBase[Frame]
+        self._pace: Pace | None = None
         self._queue: deque[Frame | _Read] = deque()
         self._worker: asyncio.Task[None] | None = None
-        self._heard = False
-        self._quiet = self._seconds = 0
+        self._warned_of_outage = False
+        self._heard = False  # whether a frame has come in this second
+        self._seconds = 0
+        self._seconds_quiet = 0
 
     def frames(self, *, newborn: bool = False) -> Observable[Frame]:
-        """For one subscription. A `newborn` root has only just been made, so there is nothing to read."""
+        """Returns the frames, to subscribe to once. A `newborn` root is new, so there is nothing to read."""
 
-        def subscribe(observer: abc.ObserverBase[Frame], _: abc.SchedulerBase | None) -> Disposable:
+        def subscribe(observer: abc.ObserverBase[Frame], scheduler: abc.SchedulerBase | None) -> Disposable:
             self._observer, self._on_next = observer, observer.on_next
-            if self._link.add(self):
+            if self._resumes and isinstance(scheduler, Pace):
+                self._pace = scheduler
+            if self._connection.add(self):
                 if self.root:
                     self.inject(Root(session_id=self.root))
-                if newborn and self._link.up.is_set():
+                if newborn and self._connection.up.is_set():
                     self.inject(Known(whole=True, session_id=self.root))
                     self.joined.set()
                 else:
@@ -62,7 +88,18 @@ class Feed:
 
         return Observable(subscribe)
 
+    def inject(self, body: Body) -> None:
+        """Sends a frame of our own at once, ahead of any that wait."""
+        self._send(self._frame(body))
+
+    def expect(self) -> None:
+        """Notes that the root has been prompted, so that silence from now on is looked into."""
+        self.cursors.of(self.root or "").expect()
+
+    # What the connection calls
+
     def take(self, frame: Frame) -> None:
+        """Sends a live frame, or queues it if a read is under way."""
         self._heard = self._heard or not frame.body.control
         if self._worker:
             self._queue.append(frame)
@@ -71,127 +108,171 @@ class Feed:
                 self._queue = deque([_Read.ALL, self._frame(Gap("gap", message)), _Read.ALL])
         else:
             if frame.body.notable:
-                self._cursors.note(frame)
+                self.cursors.note(frame)
             self._send(frame)
 
-    def inject(self, body: Body) -> None:
-        self._send(self._frame(body))
-
-    def interrupt(self, body: Body) -> None:
-        """Gives up the read that is under way, and sends `body` after all that was waiting."""
-        self._flush(self.joined.is_set())
-        self.take(self._frame(body))
-
-    def close(self) -> None:
-        self._flush(True)
-        self.end()
-
-    def _flush(self, keep: bool) -> None:
-        waiting = [item for item in self._queue if keep and isinstance(item, Frame)]
-        self._stop()
-        for frame in waiting:
-            self.take(frame)
-
     def repair(self, read: _Read = _Read.ALL) -> None:
+        """Queues a read of what the server has stored."""
         self._queue.append(read)
         self._worker = self._worker or asyncio.create_task(self._work())
 
-    def expect(self) -> None:
-        """The root has been prompted, so silence is now suspect."""
-        self._cursors.of(self.root or "").expect()
+    def connected(self, *, again: bool) -> None:
+        """Reads what happened before the stream opened, for the first time or `again`."""
+        self._warned_of_outage = False
+        if again:
+            message = "The stream was cut. What the server has stored of the gap follows."
+            self.take(self._frame(Gap("gap", message)))
+        if again or not self.joined.is_set():
+            self.repair()
 
-    def second(self) -> list[str]:
-        """Counts a second. Returns the sessions in mid-turn, when it is time to ask if they still are."""
+    def cut_off(self, message: str) -> None:
+        """Reports an outage that has lasted. A watcher is warned once, and its turns stay open."""
+        if self._gives_up:
+            self._give_up(Failure("server_gone", message))
+        elif not self._warned_of_outage:
+            self._warned_of_outage = True
+            self.inject(Gap("server_gone", message))
+
+    def tick(self) -> list[str]:
+        """Counts a second. Returns the sessions in mid-turn, if it is time to ask whether they still are."""
         self._seconds += 1
-        self._quiet, self._heard = 0 if self._heard else self._quiet + 1, False
-        return self._cursors.open() if not self._worker and (self._quiet or self._seconds % 5 == 0) else []
+        self._seconds_quiet = 0 if self._heard else self._seconds_quiet + 1
+        self._heard = False
+        is_time = self._seconds_quiet > 0 or self._seconds % 5 == 0
+        return self.cursors.open() if is_time and not self._worker else []
 
-    def check(self, open: list[str], busy: set[str]) -> None:
-        """Some releases leave events out, never say idle, or say it too soon."""
-        overdue = self._quiet in _LOOK_AFTER or self._quiet % 300 == 299
-        if not self._worker and (overdue or any(self._cursors.of(s).belies(s in busy) for s in open)):
+    def compare(self, open: list[str], busy: set[str]) -> None:
+        """Reads the `open` turns if the server's status contradicts the stream, or they are long quiet.
+
+        Some releases leave events out of the stream, never say idle, or say it too soon.
+        """
+        quiet = self._seconds_quiet
+        overdue = quiet in _LOOK_AFTER or (quiet + 1) % _THEN_EVERY == 0
+        contradicted = any(self.cursors.of(session).belies(session in busy) for session in open)
+        if (overdue or contradicted) and not self._worker:
             self.repair(_Read.OPEN)
 
     def fail(self, error: Exception) -> None:
-        """The stream will not come back, and the open turns say why."""
-        kind = "unauthorized" if isinstance(error, AuthError) else "server_gone"
-        self.interrupt(Halt("failed", Failure(kind, str(error))))
-        self.end(error)
+        """Ends with `error`, because the stream will not come back."""
+        if self._gives_up:
+            kind = "unauthorized" if isinstance(error, AuthError) else "server_gone"
+            self._give_up(Failure(kind, str(error)))
+        else:
+            self._abandon_read(send_waiting=self.joined.is_set())
+        self._end(error)
 
-    def end(self, error: Exception | None = None) -> None:
-        self._leave()
-        try:
-            self._observer.on_error(error) if error else self._observer.on_completed()
-        except Exception as failure:
-            asyncio.get_running_loop().call_exception_handler(
-                {"message": "A subscriber failed", "exception": failure}
-            )
+    def close(self) -> None:
+        """Sends the frames that wait, and completes."""
+        self._abandon_read(send_waiting=True)
+        self._end()
+
+    # Reading
 
     async def _work(self) -> None:
-        covered = 0  # reads that were asked for before the last one began, and so are done
+        """Empties the queue. One read serves all the reads that were queued when it began."""
+        served = 0
         while self._queue:
             item = self._queue[0]
             if isinstance(item, Frame):
                 self._queue.popleft()
                 if item.body.notable:
-                    self._cursors.note(item)
+                    self.cursors.note(item)
                 self._send(item)
-            elif covered:
+            elif served:
                 self._queue.popleft()
-                covered -= 1
+                served -= 1
             else:
-                await self._link.up.wait()
-                reads = [item for item in self._queue if not isinstance(item, Frame)]
+                await self._connection.up.wait()
                 queue = self._queue
-                for frame in await self._read(only_open=_Read.ALL not in reads):
-                    frame.origin = self._link.origin
-                    self._send(frame)
-                covered = len(reads) if self._queue is queue else 1
+                reads = [item for item in queue if isinstance(item, _Read)]
+                await self._read(only_open=_Read.ALL not in reads)
+                served = len(reads) if self._queue is queue else 1  # an overflow replaces the queue
         self._worker = None
         self.joined.set()
 
-    async def _read(self, only_open: bool) -> list[Frame]:
-        attempt = 0
-        while True:
-            try:
-                return self._keeping_live_turns(await self._cursors.read(only_open))
-            except AuthError as error:
-                self.fail(error)
-                return []
-            except ServerError as error:
-                if (attempt := attempt + 1) == _ATTEMPTS or error.status in (400, 404):
-                    return [self._frame(Gap("repair_failed", f"Could not read what was missed. {error}"))]
-            except Exception as error:
-                self.end(error)
-                return []
-            await asyncio.sleep(0.02 * 2**attempt)
-            await self._link.up.wait()
+    async def _read(self, only_open: bool) -> None:
+        """Sends the snapshots, trying again for some seconds if the server fails to give them."""
+        try:
+            pauses = islice(backoff(0.05, 3), _RETRIES)
+            await retry(lambda: self._send_snapshots(only_open), when=_may_pass, pauses=pauses)
+        except AuthError as error:
+            self.fail(error)
+        except ServerError as error:
+            self.read_error = error
+            self.inject(Gap("repair_failed", f"Could not read what was missed. {error}"))
+        except Exception as error:
+            self._end(error)
 
-    def _keeping_live_turns(self, frames: list[Frame]) -> list[Frame]:
-        """A quick turn may have come and gone while we joined. It waits in the queue, and is not the past."""
-        if self.root and not self.joined.is_set() and all(f.type.startswith("snapshot") for f in frames):
+    async def _send_snapshots(self, only_open: bool) -> None:
+        await self._connection.up.wait()
+        async with aclosing(self.cursors.read(only_open)) as snapshots:
+            async for frames in snapshots:
+                self._keep_quick_turn(frames)
+                for frame in frames:
+                    frame.origin = self._connection.origin
+                    self._send(frame)
+                if self._pace and not self.joined.is_set():  # the past can be long, and it can wait
+                    await self._pace.room()
+
+    def _keep_quick_turn(self, frames: list[Frame]) -> None:
+        """Keeps a turn that came and went while we joined from being taken for the past.
+
+        The snapshot then has no turn, and names that turn's messages as old. Its frames are in the queue.
+        """
+        if not self.root or self.joined.is_set():
+            return
+        known = frames[0].body
+        if isinstance(known, Known) and all(frame.type.startswith("snapshot") for frame in frames):
             live = Activity(0, self.root)
             for item in self._queue:
                 if isinstance(item, Frame) and item.session_id == self.root:
                     item.body.mark(live, item.time)
-            if live.latest and isinstance(known := frames[0].body, Known):
+            if live.latest:
                 known.past = frozenset()
-        return frames
 
-    def _send(self, frame: Frame) -> None:
-        try:
-            self._on_next(frame)
-        except Exception as error:  # one subscriber's fault must not reach the others
-            self.end(error)
+    def _give_up(self, failure: Failure) -> None:
+        self._abandon_read(send_waiting=self.joined.is_set())
+        self.take(self._frame(Halt("failed", failure)))
 
-    def _frame(self, body: Body) -> Frame:
-        return Frame(body=body, origin=self._link.origin)
-
-    def _stop(self) -> None:
+    def _abandon_read(self, *, send_waiting: bool) -> None:
+        waiting = [item for item in self._queue if isinstance(item, Frame)] if send_waiting else []
         if self._worker:
             self._worker.cancel()
         self._worker, self._queue = None, deque()
+        for frame in waiting:
+            self.take(frame)
+
+    # The subscriber
+
+    def _send(self, frame: Frame) -> None:
+        """Passes a frame on. What the subscriber raises ends its own subscription, and no other."""
+        try:
+            self._on_next(frame)
+        except Exception as error:
+            self._end(error)
+        except asyncio.CancelledError as cancelled:  # nothing was awaited, so it is not ours
+            fault = Error("A subscriber raised CancelledError, as reading a cancelled future does.")
+            fault.__cause__ = cancelled
+            self._end(fault)
+
+    def _end(self, error: Exception | None = None) -> None:
+        self._leave()
+        try:
+            if error:
+                self._observer.on_error(error)
+            else:
+                self._observer.on_completed()
+        except (Exception, asyncio.CancelledError) as failure:
+            report = {"message": "A subscriber failed", "exception": failure}
+            asyncio.get_running_loop().call_exception_handler(report)
 
     def _leave(self) -> None:
-        self._stop()
-        self._link.remove(self)
+        self._abandon_read(send_waiting=False)
+        self._connection.remove(self)
+
+    def _frame(self, body: Body) -> Frame:
+        return Frame(body=body, origin=self._connection.origin)
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, ServerError) and error.status not in (400, 401, 404)

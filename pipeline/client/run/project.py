@@ -15,7 +15,7 @@ from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.versions import detect
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.launch_options import Settings
-from opencode_rx.client.live.connection import Link
+from opencode_rx.client.live.connection import Connection
 from opencode_rx.client.run.prepare import Planner
 from opencode_rx.client.run.redact import secrets_in_url
 from opencode_rx.operators.secrets import secrets_among
@@ -32,9 +32,9 @@ class _Closable(Protocol):
 class Project:
     """One directory of a server: its requests, its stream and its planner. A `Server` is its public face."""
 
-    def __init__(self, client: Client, link: Link, projects: "Projects") -> None:
+    def __init__(self, client: Client, connection: Connection, projects: "Projects") -> None:
         self.client = client
-        self.link = link
+        self.connection = connection
         self.projects = projects
         self.planner = Planner(client, projects.settings)
         self.url = client.http.url
@@ -70,7 +70,7 @@ class Projects:
         self._streams = streams
         self._in_use = WeakValueDictionary[str | None, Project]()
         self._recent = Recent[str | None, Project](KEPT_PROJECTS)
-        self._links = WeakSet[Link]()
+        self._connections = WeakSet[Connection]()
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
 
     def get(self, client: Client) -> Project:
@@ -78,7 +78,7 @@ class Projects:
         directory = client.http.directory
         project = self._in_use.get(directory)
         if project is None:
-            project = self._in_use[directory] = Project(client, self._link_for(client), self)
+            project = self._in_use[directory] = Project(client, self._connection_for(client), self)
         return self._recent.put(directory, project)
 
     def lock(self, session: str) -> asyncio.Lock:
@@ -87,16 +87,16 @@ class Projects:
 
     async def close(self) -> None:
         """Closes every stream, and ends the runs that are under way."""
-        for link in list(self._links):
-            await link.close()
+        for connection in list(self._connections):
+            await connection.close()
         await asyncio.gather(*(run.close() for run in list(self.runs)))
 
-    def _link_for(self, client: Client) -> Link:
-        if client.one_stream and self._links:
-            return next(iter(self._links))
-        link = Link(client, self._streams)
-        self._links.add(link)
-        return link
+    def _connection_for(self, client: Client) -> Connection:
+        if client.one_stream and self._connections:
+            return next(iter(self._connections))
+        connection = Connection(client, self._streams)
+        self._connections.add(connection)
+        return connection
 
 
 @asynccontextmanager
@@ -126,7 +126,7 @@ async def open_project(
         projects = Projects(streams, settings, secrets)
         project = projects.get(client)
         try:
-            await project.link.open()
+            await project.connection.open()
             yield project
         finally:
             await projects.close()

@@ -9,7 +9,8 @@ from attrs import field, frozen
 
 from opencode_rx.client.api.catalog import LOAD_WITHIN
 from opencode_rx.client.api.plan import Plan, RefusedError
-from opencode_rx.client.live.subscription import Feed
+from opencode_rx.client.live.cursors import Position
+from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.options import Options, checked, text
 from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.turn_filter import Floor
@@ -41,7 +42,7 @@ class Driver:
         self.request = request
         self.session = request.session
         self.plan: Plan | None = None
-        self.feed: Feed | None = None
+        self.feed: Subscription | None = None
         self.holding = asyncio.Event()  # the session's lock
         self.begun, self.ended = asyncio.Event(), asyncio.Event()
         self.strays = False  # whether background subagents are to be stopped before the session is let go
@@ -65,7 +66,10 @@ class Driver:
         self._held.push_async_callback(self._stop_strays, session)
         self.holding.set()
         sent = None if newborn else await self._sent(session)
-        feed = self.feed = Feed(self.project.link, self.project.client, session, 0 if newborn else sent)
+        since = 0 if newborn else sent
+        start = None if since is None else Position(since)
+        feed = Subscription(self.project.connection, self.project.client, session, start, gives_up=True)
+        self.feed = feed
         events = feed.frames(newborn=newborn).pipe(standard(request.options.price))
         self._held.enter_context(events.subscribe(on_event, on_error))
         await feed.joined.wait()
@@ -125,7 +129,7 @@ class Driver:
         while not self._floor.at_rest.is_set():
             await self._floor.at_rest.wait()
 
-    async def _await_start(self, session: str, feed: Feed) -> None:
+    async def _await_start(self, session: str, feed: Subscription) -> None:
         waited = 0
         while not self.begun.is_set():
             if not self.request.skip and waited % 5 == 0:

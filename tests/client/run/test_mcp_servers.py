@@ -104,6 +104,8 @@ async def test_rules_govern_mcp_tools(opencode, server, options, called):
 async def test_a_restarted_server_is_given_them_again(opencode, server):
     before = await echoed(server.run(opencode.model.script(ECHO), mcp=local()))
     await opencode.process.start()
-    await opencode.server._project.link.up.wait()  # a run that meets the end of a long outage fails with it
+    await (
+        opencode.server._project.connection.up.wait()
+    )  # a run that meets the end of a long outage fails with it
     after = await echoed(server.run(opencode.model.script(ECHO), mcp=local()))
     assert after.startswith("hello from") and after != before
