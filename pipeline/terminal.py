@@ -1,17 +1,18 @@
-"""Text from models, tools and servers, made safe for a terminal."""
+"""Makes text from models, tools and servers safe to print on a terminal."""
 
 import re
 
-# Controls but tab and line feed, the marks that reorder a line, and halves of surrogate pairs.
+# Control characters other than tab and line feed, marks that reorder a line, and halves of surrogate pairs.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
-    """`text` with a visible stand-in for each character that a terminal would obey."""
+    """Returns `text` with a visible stand-in for each character that a terminal would obey."""
     return _ACTIVE.sub(_stand_in, text)
 
 
 def one_line(text: str) -> str:
+    """Returns `text` on one line, and safe to print."""
     return inert(" ".join(text.split()))
 
 

@@ -1,4 +1,4 @@
-"""One event a line."""
+"""A sink that writes each event as one line of JSON."""
 
 import asyncio
 import io
@@ -12,14 +12,17 @@ from opencode_rx.events.types import Event
 
 
 class JsonLines:
-    """Appends to a path, or writes to an open file, which stays open. The default is standard output."""
+    """Writes each event as a line of JSON, by default to standard output.
+
+    A path is appended to. A file that is already open is written to, and left open.
+    """
 
     def __init__(self, target: str | os.PathLike[str] | IO[Any] | None = None) -> None:
         self._target = sys.stdout if target is None else target
         self._opened: IO[bytes] | None = None
 
     async def write(self, events: Sequence[Event]) -> None:
-        # In a thread: a full pipe must not stall the other sinks.
+        """Writes and flushes the events. It does so in a thread, so that a full pipe stalls no other sink."""
         await asyncio.to_thread(self._write, b"\n".join([*map(to_json, events), b""]))
 
     def _write(self, lines: bytes) -> None:
@@ -40,6 +43,7 @@ class JsonLines:
         return self._opened
 
     async def close(self) -> None:
+        """Closes the file, if this sink opened it."""
         await asyncio.to_thread(self._close)
 
     def _close(self) -> None:

@@ -1,4 +1,4 @@
-"""Lines on a terminal: in colour, wrapped, and above a live view of what is under way."""
+"""Draws the transcript on a terminal: in colour, wrapped, and above a live view of what is under way."""
 
 import sys
 import time
@@ -16,11 +16,13 @@ from rich.text import Text
 
 from opencode_rx.sinks.console.transcript import Line
 
-FRAME = 1 / 20  # seconds
+FRAME = 1 / 20  # seconds between two frames of the live view
 _LABELS = ("blue", "green", "yellow", "magenta", "cyan")
 
 
 class Screen:
+    """A terminal, with finished lines above and the live view below."""
+
     def __init__(self, file: TextIO) -> None:
         self._console = Console(file=file)
         self._spinner = Spinner("dots", style="cyan")
@@ -29,6 +31,7 @@ class Screen:
         self._drawing = RLock()
 
     def show(self, lines: list[Line], status: list[Line], progress: str | None) -> None:
+        """Prints `lines` for good, and replaces the live view. Without `progress` there is none."""
         with self._drawing:
             if progress is None:
                 self.clear()
@@ -40,6 +43,7 @@ class Screen:
                 self._console.print(self._draw(self._rows(lines)), crop=False)
 
     def clear(self) -> None:
+        """Takes the live view away."""
         with self._drawing:
             if self._live:
                 self._live.stop()

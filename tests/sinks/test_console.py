@@ -12,6 +12,7 @@ from rich.segment import Segments
 import opencode_rx as oc
 from opencode_rx import sinks
 from opencode_rx.sinks.console.transcript import Transcript
+from tests.programs import until
 
 ROOT = oc.Scope("root", "root", None, "here")
 LEFT = oc.Scope("left", "root", "call_left", "here")
@@ -218,3 +219,50 @@ async def test_a_blocked_reader_does_not_stop_the_event_loop():
     asyncio.get_running_loop().call_soon(resumed.set)
     await sinks.Console(pager := Pager()).write([text("line\n")])
     assert pager.getvalue().endswith("line\n")
+
+
+async def test_a_turn_says_what_was_asked_how_long_it_took_and_what_it_changed():
+    changes = oc.FileChange("a.py", "modified", 2, 1), oc.FileChange("b.py", None)
+    assert await piped(
+        oc.UserMessage(ROOT, None, "1", "Fix it\nnow", ("log.txt",)),
+        oc.UserMessage(ROOT, None, "2", "The shell\nhas exited", synthetic=True),
+        oc.ToolUse(ROOT, None, "call", "edit", {"file": "/project/a.py"}, "write", "a.py"),
+        oc.ToolResult(ROOT, None, "call", "edit", "Done", False, duration_ms=1500),
+        oc.Custom(ROOT, None, "slow_tool", {"ms": 1500}),
+        oc.UnknownEvent(ROOT, None, "novel", {}),
+        oc.Result(ROOT, None, "completed", usage=SPENT, duration_ms=61_000, changes=changes),
+    ) == [
+        "> Fix it",
+        "  now",
+        "  with log.txt",
+        "> The shell has exited",
+        "● edit a.py",
+        "  ↳ edit: Done · 1.5 s",
+        '◆ slow_tool {"ms": 1500}',
+        "  ± a.py · modified · +2 -1",
+        "  ± b.py",
+        "✓ completed · 1,050 tokens · $0.2500 · 1 min 1 s",
+    ]
+
+
+def printed_so_far(output):
+    return oc.ToolOutput(ROOT, None, "call", "bash", output)
+
+
+async def test_a_terminal_shows_the_end_of_a_commands_output_while_it_runs(terminal):
+    sink = sinks.Console(terminal)
+    await sink.write([text("Testing\n"), printed_so_far("".join(f"test {n}\n" for n in range(9)))])
+    assert terminal.rows()[1:5] == [f"  … test {n}" for n in range(5, 9)]
+    await sink.write([oc.ToolResult(ROOT, None, "call", "bash", "passed", False)])
+    await sink.close()
+    assert terminal.rows() == ["Testing", "  ↳ bash: passed"]
+
+
+async def test_a_pipe_gets_the_latest_line_of_a_command_that_goes_on(monkeypatch):
+    monkeypatch.setattr("opencode_rx.sinks.console.REPORT_EVERY", 0.001)
+    sink = sinks.Console(file := io.StringIO())
+    for output, line in [("one\ntwo\n", "two"), ("one\ntwo\n\x1b[31mthree", "␛[31mthree")]:
+        await sink.write([printed_so_far(output)])
+        await until(lambda line=line: line in file.getvalue())
+    await sink.close()
+    assert file.getvalue().splitlines()[1:] == ["  … two", "  … ␛[31mthree"]
