@@ -25,6 +25,7 @@ class Info:
     directory: str | None
     updated: int
     total: Usage | None = None  # the session's spend, on a server whose total also counts the title call
+    created: int = 0
 
 
 @define
@@ -37,6 +38,7 @@ class PastTurn:
     open_ids: set[str] = field(factory=set)  # of those that are still being written
     spent: list[Usage] = field(factory=list)  # by each model call, where the session has a total
     ended: bool = False
+    imported: bool = False  # another version ran it, so the session's total is not the sum of its calls
 
     def add(self, time: int | None, body: Body) -> None:
         """Appends a frame. Its time is never earlier than that of the frame before it."""
@@ -96,7 +98,7 @@ class Member:
         Only the latest total is stored, so we work backwards from it, taking off each turn's spend.
         """
         stories: list[list[Frame]] = []
-        total = self.info.total
+        total = None if any(turn.imported for turn in self.turns) else self.info.total
         for turn in reversed(self.turns or [PastTurn(self.info.id)]):
             frames = turn.frames[:]
             if total:
@@ -121,13 +123,17 @@ class Member:
         return Frame(body=body, time=time)
 
 
-def tree_frames(members: list[Member], polled: bool) -> list[Frame]:
-    """The frames of a session and its subagents, in the order of time.
+def tree_story(members: list[Member]) -> list[Frame]:
+    """The stored frames of a session and its subagents, in the order of time.
 
     `members` has parents first, which also settles a tie in time: a call precedes its child.
     """
     return [
         *(member.opening() for member in members),
         *merge(*(member.story() for member in members), key=lambda frame: frame.time or 0),
-        *(frame for member in members for frame in member.closing(polled)),
     ]
+
+
+def tree_frames(members: list[Member], polled: bool) -> list[Frame]:
+    """The story of a session and its subagents, and then how each of them stands now."""
+    return [*tree_story(members), *(frame for member in members for frame in member.closing(polled))]

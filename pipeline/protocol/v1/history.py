@@ -1,24 +1,54 @@
-"""The messages that 1.x has stored, as turns. It stores no word of a turn's end, so we find the seams."""
+"""Turns the messages that 1.x has stored into the frames that its stream would have carried.
+
+1.x stores nothing when a turn ends, so we find the seams between turns from the messages on each side.
+"""
 
 from msgspec.structs import replace
 
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.past import PastTurn
-from opencode_rx.protocol.v1.shapes import Message, Part, Times
+from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.v1.shapes import Message, Part, SessionInfo, Times
 from opencode_rx.protocol.v1.wire import MessageUpdated, PartUpdated
 
 
 class Stored(Wire):
+    """A stored message with its parts."""
+
     info: Message
     parts: list[Part]
 
     @property
     def is_automatic(self) -> bool:
+        """Whether this is the prompt that the server writes to compact a session in mid-turn."""
         return any(part.type == "compaction" and part.auto for part in self.parts)
 
 
-def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
+class Export(Wire):
+    """What `opencode export` prints: one session, without its subagents."""
+
+    info: SessionInfo
+    messages: list[Stored]
+
+    def member(self) -> Member:
+        """Returns the session with all its turns."""
+        info = session_info(self.info)
+        return Member(info, turns(info.id, self.messages, info.created))
+
+
+def session_info(session: SessionInfo) -> Info:
+    """Returns what we keep of a session's description."""
+    updated, created = session.time.updated or 0, session.time.created or 0
+    return Info(session.id, session.parent_id, session.real_title, session.directory, updated, None, created)
+
+
+def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTurn]:
+    """Groups a session's messages, oldest first, into turns. The last turn is never marked as ended.
+
+    Messages from before the session was `created` are left out. They are a fork's copies, whose
+    text and spend belong to the session that it was forked from.
+    """
+    messages = [message for message in messages if (message.info.time.created or created) >= created]
     found: list[PastTurn] = []
     answer: Stored | None = None
     compacting = False
@@ -31,7 +61,8 @@ def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
             found.append(PastTurn(session))
         found[-1].ids.add(info.id)
         if info.role == "assistant":
-            _answer(found[-1], answer := message)
+            answer = message
+            _answer(found[-1], message)
             compacting = compacting and info.summary is True and not info.error
         else:
             compacting = compacting or message.is_automatic
@@ -56,6 +87,7 @@ def _is_after(answer: Stored, messages: list[Stored], index: int) -> bool:
 
 
 def _answer(turn: PastTurn, message: Stored) -> None:
+    """Adds an assistant message: its start, its parts as they began and ended, and its own end."""
     info = message.info
     turn.add(info.time.created, MessageUpdated(replace(info, time=Times(info.time.created))))
     ends: list[tuple[int, Body]] = []

@@ -1,4 +1,4 @@
-"""The messages that 2.x has stored, as turns."""
+"""Turns the messages that 2.x has stored into the frames that its stream would have carried."""
 
 from collections import Counter
 from typing import Any
@@ -9,13 +9,14 @@ from opencode_rx.events.usage import UNKNOWN
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.dialect import Tokens, text
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.past import PastTurn
+from opencode_rx.protocol.past import Info, Member, PastTurn
 from opencode_rx.protocol.v2 import steps, wire
 from opencode_rx.protocol.v2.shapes import Content, Model, Problem
 
 
 class Times(Wire):
     created: int | None = None
+    streamed: int | None = None
     completed: int | None = None
 
 
@@ -59,9 +60,59 @@ class Stored(Wire):
             self.type == "synthetic" and text(self.metadata, "source") == "subagent"
         )
 
+    @property
+    def is_imported(self) -> bool:
+        """Whether this is a step that 1.x ran. 2.x copies all of 1.x's sessions when it first starts."""
+        return self.type == "assistant" and self.tokens is not None and self.time.streamed is None
 
-def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
-    """An `idle` message ends a turn. One that was declined, or cut by a restart, has none."""
+    @property
+    def is_final(self) -> bool:
+        """Whether a prompt after this step begins a new turn, even with no `idle` message between them."""
+        if self.time.completed is None or (self.error and self.error.type == "aborted"):
+            return True  # the turn was cut by a restart, or declined
+        return self.is_imported and self.finish != "tool-calls"
+
+
+class SessionInfo(Wire):
+    """A session's description."""
+
+    id: str
+    parent_id: str | None = None
+    title: str | None = None
+    location: dict[str, Any] | None = None
+    time: dict[str, float | None] = field(default_factory=dict)
+    tokens: Tokens = field(default_factory=Tokens)
+    cost: float | None = None
+
+
+class Export(Wire):
+    """What `opencode session export` prints: one session, without its subagents."""
+
+    info: SessionInfo
+    messages: list[Stored]
+
+    def member(self) -> Member:
+        """Returns the session with all its turns."""
+        info = session_info(self.info)
+        return Member(info, turns(info.id, self.messages, info.created))
+
+
+def session_info(session: SessionInfo) -> Info:
+    """Returns what we keep of a session's description."""
+    updated = int(max((time or 0 for time in session.time.values()), default=0))
+    directory, total = text(session.location, "directory"), session.tokens.usage(session.cost)
+    created = int(session.time.get("created") or 0)
+    return Info(session.id, session.parent_id, session.title, directory, updated, total, created)
+
+
+def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTurn]:
+    """Groups a session's messages, oldest first, into turns. An `idle` message ends a turn.
+
+    Messages from before the session was `created` are left out. They are a fork's copies, whose
+    text and spend belong to the session that it was forked from.
+    """
+    imported = any(message.is_imported for message in messages)
+    messages = [message for message in messages if (message.time.created or created) >= created]
     found: list[PastTurn] = []
     stopped: str | None = None
     for message in messages:
@@ -71,10 +122,12 @@ def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
             found[-1].add(None, Over(stopped))
             found[-1].ended = True
         if not found or found[-1].ended:
-            found.append(PastTurn(session))
+            found.append(PastTurn(session, imported=imported))
         turn, time = found[-1], message.time.created
         turn.ids.add(message.id)
-        turn.spent += [message.tokens.usage(message.cost)] if message.tokens else []
+        spent = message.tokens.usage(message.cost) if message.tokens else UNKNOWN
+        if spent != UNKNOWN:
+            turn.spent.append(spent)
         stopped = None
         if message.is_prompt:
             turn.add(time, wire.Enqueued(wire.Item(wire.Payload(message.text))))
@@ -86,8 +139,7 @@ def turns(session: str, messages: list[Stored]) -> list[PastTurn]:
             _compaction(turn, message)
         else:
             _step(turn, message)
-            cut = message.time.completed is None or (message.error and message.error.type == "aborted")
-            stopped = message.id if cut else None
+            stopped = message.id if message.is_final else None
     return found
 
 
