@@ -25,7 +25,7 @@ test: setup redis ripgrep $(CLIENTS)
 
 # Every test that needs nothing but Python. tests/conftest.py says how tests get these markers.
 test-fast: $(VENV)
-	$(BIN)/pytest -q -n auto -m "not (opencode or redis or browser or registry)" $(PYTEST)
+	$(BIN)/pytest -q -n auto -m "not (opencode or redis or browser or registry or slow)" $(PYTEST)
 
 setup: $(VENV) $(SERVERS)
 
@@ -73,11 +73,13 @@ $(PEERS):
 	  opencode-ai==0.1.0a36 opencode-client-python==0.2.0 opencode-python-sdk==0.2.3
 	@touch $@
 
-lint:
+lint: layout
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd $(LAYOUT) && ../../$(BIN)/lint-imports ../../setup.cfg --no-cache --no-logo
 
-# mypy cannot follow setup.cfg's mapping of folders, so it checks links that are laid out as installed.
+# mypy and import-linter cannot follow setup.cfg's mapping of folders, so they check links to the source
+# that are laid out as it is installed.
 layout:
 	@rm -rf $(LAYOUT) && mkdir -p $(LAYOUT)/opencode_rx
 	@ln -s "$(CURDIR)"/pipeline/* "$(CURDIR)/stores" "$(CURDIR)/sinks" $(LAYOUT)/opencode_rx

@@ -97,3 +97,5 @@ from .sources.http import from_sse as from_sse
 from .storage.base import Store as Store
 from .storage.sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
 from .storage.types import Entry as Entry, Head as Head, Record as Record
+
+__version__: str

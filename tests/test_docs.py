@@ -1,5 +1,6 @@
 """The manual is true: its examples run, its links lead somewhere, and it covers every command."""
 
+import os
 import re
 import sys
 from textwrap import dedent
@@ -42,6 +43,18 @@ async def test_an_example_runs_as_a_script_of_its_own(code, user, shared, redis_
     assert done.status == 0 and "Traceback" not in done.err, done.out + done.err
     if "server.run(" in code and "testing" not in code:  # a run that fails does not raise
         assert model.requests or its_model.requests, f"No turn reached the model: {done.out}"
+
+
+@pytest.mark.slow
+async def test_every_example_passes_the_type_checker(tmp_path):
+    for place, code in blocks("python"):
+        (tmp_path / (re.sub(r"\W", "_", place) + ".py")).write_text(code)
+    examples = sorted(tmp_path.glob("*.py"))
+    assert (await execute("make", "layout", cwd=CHECKOUT)).status == 0
+    env = {**os.environ, "MYPYPATH": str(CHECKOUT / ".venv/layout")}
+    options = "--check-untyped-defs", "--follow-imports=silent", f"--cache-dir={CHECKOUT}/.mypy_cache/docs"
+    done = await execute(sys.executable, "-m", "mypy", *options, *examples, env=env, cwd=tmp_path)
+    assert done.status == 0, done.out + done.err
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -1,4 +1,5 @@
 import asyncio
+from collections.abc import Callable
 from threading import RLock
 from typing import Any, TypeVar
 
@@ -9,13 +10,14 @@ from reactivex.scheduler.eventloop import AsyncIOScheduler
 
 from opencode_rx.events.deltas import merged
 from opencode_rx.events.types import Delta
-from opencode_rx.rx.stage import Operator
 
 T = TypeVar("T")
 _LIMIT = 10_000
 
 
-def merge_deltas(seconds: float = 0.05, scheduler: abc.SchedulerBase | None = None) -> Operator[T, T]:
+def merge_deltas(
+    seconds: float = 0.05, scheduler: abc.SchedulerBase | None = None
+) -> Callable[[Observable[T]], Observable[T]]:
     """Joins adjacent deltas of one part. None waits longer than `seconds`, and the order is kept."""
 
     def apply(source: Observable[T]) -> Observable[T]:

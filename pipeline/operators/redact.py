@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 import msgspec
 from attrs import define, evolve, fields, has
+from reactivex import Observable
 
 from opencode_rx.errors import OptionError
 from opencode_rx.events import types as ev
 from opencode_rx.operators.secrets import FORMATS, SHORTEST, Finder, finder, is_ordinary, secrets_among
 from opencode_rx.rx.bounded import Recent
-from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.rx.stage import Routes, Stage, on, operator
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ _PART_ENDS = (
 )
 
 
-def redact(secrets: str | Iterable[str | None] = ()) -> Operator[T, T]:
+def redact(secrets: str | Iterable[str | None] = ()) -> Callable[[Observable[T]], Observable[T]]:
     """Replaces secrets with `[redacted]` in every event.
 
     It looks for the given `secrets`, for those in this process's environment, and for credentials of

@@ -1,6 +1,7 @@
 """Operators that pick events from a stream, or sort them into groups."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import reactivex
@@ -39,12 +40,12 @@ def of_type(*kinds: type | str) -> Operator[Any, Any]:
     return rx.filter(lambda item: isinstance(item, classes) or getattr(item, "type", None) in names)
 
 
-def until_result() -> Operator[T, T]:
+def until_result() -> Callable[[Observable[T]], Observable[T]]:
     """Passes events on up to and including the first `result`, and then completes."""
     return rx.take_while(lambda event: not isinstance(event, Result), inclusive=True)
 
 
-def root_only() -> Operator[T, T]:
+def root_only() -> Callable[[Observable[T]], Observable[T]]:
     """Leaves out what subagents produce. Their start and end belong to the root session, and stay."""
     return rx.filter(
         lambda event: not isinstance(event, BaseEvent) or event.session_id == event.root_session_id

@@ -1,15 +1,18 @@
+from collections.abc import Callable
 from typing import TypeVar
+
+from reactivex import Observable
 
 from opencode_rx.events.types import BaseEvent, Delegation
 from opencode_rx.protocol.control import Root
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.rx.bounded import Recent
-from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
+from opencode_rx.rx.stage import Routes, Stage, on, operator
 
 T = TypeVar("T")
 
 
-def for_session(session_id: str) -> Operator[T, T]:
+def for_session(session_id: str) -> Callable[[Observable[T]], Observable[T]]:
     """The frames, or events, of a session and all its descendants, and those about the stream itself."""
     return operator(lambda out: ForSession(out, session_id))
 
