@@ -26,7 +26,7 @@ class ServerError(Error):
 
 
 class AuthError(ServerError):
-    """OpenCode refused our credentials. Never retried."""
+    """OpenCode refused our password (401), or the connection was forbidden (403). It is never retried."""
 
 
 class SlowConsumerError(Error):

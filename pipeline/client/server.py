@@ -3,11 +3,12 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Unpack
+from typing import Any, Unpack
 
 from reactivex import Observable, defer
 
 from opencode_rx.client.inputs.skills import ListedSkill
+from opencode_rx.client.listing import list_sessions
 from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.options import Options, RunOptions, spoken
 from opencode_rx.client.permissions.rules import Rule
@@ -17,6 +18,8 @@ from opencode_rx.client.run.requests import Guard, Request
 from opencode_rx.client.run.run import Run
 from opencode_rx.client.session import Session
 from opencode_rx.errors import OptionError
+from opencode_rx.events.rows import SessionRow
+from opencode_rx.events.times import Moment, to_millis
 from opencode_rx.protocol.frames import Frame
 
 
@@ -78,6 +81,36 @@ class Server:
     async def busy(self) -> set[str]:
         """Returns the ids of the sessions in which a turn is under way. On 1.x, those of this directory."""
         return set(await self._project.client.busy())
+
+    async def sessions(
+        self, since: Moment | None = None, directory: str | os.PathLike[str] | None = None
+    ) -> list[SessionRow]:
+        """Lists the root sessions of all the server's projects, newest first.
+
+        `since` keeps those that were active at or after a datetime, a date, a timedelta ago, or a time in
+        milliseconds. `directory` keeps those of that directory.
+        """
+        start = None if since is None else to_millis(since)
+        return await list_sessions(self._project.client, start, os.fspath(directory) if directory else None)
+
+    async def request(self, method: str, path: str, json: object = None, **query: str | int | None) -> Any:
+        """Calls any route of the server, with our address, password and directory, and returns its JSON.
+
+        `json` is the body, and the keyword arguments are the query. An empty answer is None, and one that
+        is not JSON is returned as bytes. A refusal or an unknown route raises `ServerError`. Routes differ
+        between the versions, and some take as long as a turn, so there is no time limit.
+
+        ```python
+        status = await server.request("GET", "/vcs/status")  # "/api/vcs/status" on 2.x
+        ```
+        """
+        if not (isinstance(path, str) and path.startswith("/")):
+            raise OptionError(f"A route's path begins with a slash, unlike {path!r}.")
+        http = self._project.client.http
+        response = await http.fetch(method, path, json, query, within=None)
+        if response.content and response.content_type not in ("application/json", "text/html"):
+            return response.content
+        return http.decode(object, response, f"{method} {path}")
 
     def session(self, id: str) -> Session:
         """Returns the session with that id, without asking whether it exists."""

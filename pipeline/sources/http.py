@@ -62,7 +62,12 @@ async def stream(
     responses = []
 
     async def keep(response: aiohttp.ClientResponse) -> None:
-        await check(response)
+        try:
+            await check(response)
+        except ServerError as error:
+            if error.status == 403:
+                raise forbidden(error) from None
+            raise
         if response.content_type != "text/event-stream":
             response.close()
             raise ServerError(f"{url} is no event stream: 1.x has it at /event, 2.x at /api/event.", 404)
@@ -85,15 +90,20 @@ async def check(response: aiohttp.ClientResponse) -> None:
         return
     async with response:
         said = (await response.content.read(2000)).decode(errors="replace")
-    if response.status in (401, 403):
+    if response.status == 401:
         raise AuthError(
-            f"{response.url.origin()} refused the password ({response.status}). "
+            f"{response.url.origin()} refused the password (401). "
             "Pass the right one, or set OPENCODE_SERVER_PASSWORD.",
             response.status,
         )
     raise ServerError(
         f"{response.method} {response.url.path} gave {response.status}: {said}", response.status
     )
+
+
+def forbidden(refusal: ServerError) -> AuthError:
+    """Returns the error for a connection that gets 403. That is no wrong password, but just as final."""
+    return AuthError(f"The server, or a proxy in front of it, does not let us in. {refusal}", refusal.status)
 
 
 def unreachable(url: str, cause: Exception) -> ServerError:

@@ -104,19 +104,15 @@ async def test_a_reader_that_2x_cuts_off_for_stalling_loses_nothing(shared):
         run = server.run(model.script(Step(["Before ", stall, "during"], tools.read("missing")), "after"))
         await until(lambda: text(events))
         proxy.flowing.clear()
-        noisy = (await server._project.client.request("POST", "/api/session", {"title": "Noise"}))["data"][
-            "id"
-        ]
+        noisy = (await server.request("POST", "/api/session", {"title": "Noise"}))["data"]["id"]
 
         async def make_noise(worker):
             for n in range(1000):
-                await server._project.client.request(
-                    "PATCH", f"/api/session/{noisy}", {"title": f"{worker}{n:>2000}"}
-                )
+                await server.request("PATCH", f"/api/session/{noisy}", {"title": f"{worker}{n:>2000}"})
 
         await asyncio.gather(*map(make_noise, range(8)))
         stall.release()
-        await server._project.client.request("POST", f"/api/experimental/session/{run.session_id}/wait")
+        await server.request("POST", f"/api/experimental/session/{run.session_id}/wait")
         proxy.flowing.set()
         events = [event async for event in run]
         assert proxy.streams_opened == 2  # the proxy closed none

@@ -6,25 +6,28 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import ClassVar, Generic, Self, TypeVar
 
 import aiohttp
-import msgspec
 from attrs import evolve, frozen
 
 from opencode_rx.client.api.catalog import Catalog
 from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.permissions import Gate, Rules
 from opencode_rx.client.api.prompts import Prompts
-from opencode_rx.errors import ServerError
-from opencode_rx.events.content import Answer
+from opencode_rx.events.content import Answer, Status
 from opencode_rx.events.types import Ask
+from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.past import Info, PastTurn, Pending
+from opencode_rx.storage.notify import Shared
 
 T = TypeVar("T")
 
 
 @frozen
 class Reject:
-    """A no to an ask. With a message the model goes on, where the server allows; with none the turn ends."""
+    """Refuses an approval or a question, as the return value of a handler.
+
+    With a `message`, the model is told it and goes on, where the server allows. With none, the turn ends.
+    """
 
     message: str | None = None
 
@@ -32,22 +35,35 @@ class Reject:
 Reply = bool | dict[str, Answer] | Reject
 
 
-class Shared(Generic[T]):
-    """One request for all who ask at about the same time. Nobody gets an answer older than the question."""
+@frozen
+class Listed:
+    """A session as the server lists it. `usage` is its own, without that of its subagents."""
+
+    info: Info
+    started: int | None
+    usage: Usage
+    outcome: Status | None = None  # of its last turn, on a server that keeps it
+
+
+class FreshRead(Generic[T]):
+    """Makes one request for all who ask at about the same time.
+
+    Nobody gets an answer that is older than their question: whoever asks during a request shares the next.
+    """
 
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
         self._read = read
         self._lock = asyncio.Lock()
-        self._started = 0
-        self._answer: tuple[int, T] | None = None
+        self._begun = 0  # requests
+        self._shared = Shared[T]()
 
     async def __call__(self) -> T:
-        asked = self._started
+        return await self._shared.run(self._begun, self._next)
+
+    async def _next(self) -> T:
         async with self._lock:
-            if not self._answer or self._answer[0] <= asked:
-                self._started += 1
-                self._answer = self._started, await self._read()
-            return self._answer[1]
+            self._begun += 1
+            return await self._read()
 
 
 class Client(ABC):
@@ -59,81 +75,98 @@ class Client(ABC):
     gate: Gate | None = None
 
     major: ClassVar[int]
-    directory_key: ClassVar[str]
     one_stream: ClassVar[bool]  # whether one stream carries all directories
     names_mcp_caller: ClassVar[bool]  # whether an MCP call says which session makes it
 
     def __init__(self, http: Http, version: str) -> None:
         self.http = http
         self.version = version
-        self.request = http.request
-        self.busy = Shared(self._busy)
-
-    async def read(self, kind: type[T], path: str, **query: str | int | None) -> T:
-        try:
-            return msgspec.convert(await self.request("GET", path, None, **query), kind)
-        except (msgspec.ValidationError, RecursionError) as error:
-            raise ServerError(f"OpenCode answered GET {path} in an unknown form: {error}.", 502) from error
+        self._fresh_busy = FreshRead(self._read_busy)
+        self._real_directory: str | None = None
 
     def within(self, directory: str) -> Self:
         """Returns a client for another directory of the same server."""
         return type(self)(evolve(self.http, directory=directory), self.version)
 
+    async def busy(self) -> set[str]:
+        """Returns the sessions in which a turn is under way. Callers share the set."""
+        return await self._fresh_busy()
+
+    async def real_directory(self) -> str | None:
+        """Returns our directory as the server spells it, or None if the server does not say."""
+        if not self._real_directory:
+            self._real_directory = await self._read_directory()
+        return self._real_directory
+
+    async def covers(self, directory: str) -> bool:
+        """Tells whether a session's `directory` is our own."""
+        return directory == self.http.directory or await self.real_directory() in (directory, None)
+
     async def parent(self, session: str) -> str | None:
+        """Returns the session that started this one as a subagent, if there is one."""
         info = await self.info(session)
         return info.parent_id if info else None
 
     @abstractmethod
     def stream(self, pool: aiohttp.ClientSession, failures: int) -> AsyncGenerator[list[Frame], None]:
-        """One connection's frames. `failures` counts those in a row that closed as soon as they opened."""
+        """Yields the frames of one connection.
 
-    @abstractmethod
-    async def _busy(self) -> set[str]: ...
-
-    @abstractmethod
-    async def info(self, session: str) -> Info | None: ...
-
-    @abstractmethod
-    async def children(self, session: str) -> list[Info]: ...
-
-    @abstractmethod
-    async def changed(self, since: int | None) -> list[Info]:
-        """The sessions updated at or after `since`; with None, the latest one."""
-
-    @abstractmethod
-    def history(self, session: str) -> AsyncGenerator[tuple[list[PastTurn], bool], None]:
-        """The last turns, oldest first, and whether that is all; then again, from further back.
-
-        Unless it is all, the first may lack its beginning.
+        `failures` counts the connections in a row that closed as soon as they had opened.
         """
 
     @abstractmethod
-    async def pending(self, session: str) -> list[Pending]: ...
+    async def _read_busy(self) -> set[str]: ...
+
+    @abstractmethod
+    async def info(self, session: str) -> Info | None:
+        """Returns what the server has stored about a session, or None if it has no such session."""
+
+    @abstractmethod
+    async def children(self, session: str) -> list[Info]:
+        """Lists the sessions that this one has started as subagents."""
+
+    @abstractmethod
+    async def changed(self, since: int | None) -> list[Info]:
+        """Lists the sessions of our stream that were updated at or after `since`. With None, the latest."""
+
+    @abstractmethod
+    async def listing(self) -> list[Listed]:
+        """Lists every session of the server, in all directories."""
+
+    @abstractmethod
+    def history(self, session: str) -> AsyncGenerator[tuple[list[PastTurn], bool], None]:
+        """Yields the last turns, oldest first, and whether that is all; then again, from further back.
+
+        Unless it is all, the first turn may lack its beginning.
+        """
+
+    @abstractmethod
+    async def pending(self, session: str) -> list[Pending]:
+        """Lists the session's asks that wait for an answer."""
 
     @abstractmethod
     async def prompt_time(self, session: str, prompt_id: str) -> int | None:
-        """When the session took that prompt, if it has."""
+        """Returns when the session took that prompt, or None if it has not."""
 
     @abstractmethod
-    async def covers(self, directory: str) -> bool:
-        """Whether this client's stream and status include the sessions of `directory`."""
+    async def _read_directory(self) -> str | None: ...
 
     @abstractmethod
     async def reply(self, ask: Ask, reply: Reply) -> None:
-        """An approval is for this once: `always` would leak into other sessions."""
+        """Answers an ask. An approval holds for this once, since `always` would leak into other sessions."""
 
     @abstractmethod
-    async def abort(self, session: str) -> None: ...
+    async def abort(self, session: str) -> None:
+        """Asks the server to stop the session's turn. It may return before the turn has wound down."""
 
     @abstractmethod
-    async def delete(self, session: str) -> None: ...
+    async def delete(self, session: str) -> None:
+        """Deletes a session and its subagents, if it exists."""
 
+    @abstractmethod
+    async def shells(self) -> dict[str, str]:
+        """Lists the commands in our directory that an abort may leave running, each with its session."""
 
-async def unless_missing(request: Awaitable[T]) -> T | None:
-    """1.x says 400 of an id of the wrong form, and 404 of an unknown one."""
-    try:
-        return await request
-    except ServerError as error:
-        if error.status == 404 or (error.status == 400 and "Config" not in str(error)):
-            return None
-        raise
+    @abstractmethod
+    async def end_shell(self, shell: str) -> None:
+        """Ends one of `shells`, if it still runs. That wakes its session."""

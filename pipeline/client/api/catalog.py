@@ -7,40 +7,59 @@ from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.inputs.models import Model
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.permissions.matching import Agent
+from opencode_rx.protocol.frames import Wire
 
 LOAD_WITHIN = 6  # seconds that stopping a run waits for a directory to load
 
 
+class McpStatus(Wire):
+    """How the connection to an MCP server stands, in the form that both versions give."""
+
+    status: str
+    error: str | None = None
+
+    @property
+    def fault(self) -> str | None:
+        """What is wrong with the server, or None if it is connected."""
+        if self.status == "connected":
+            return None
+        return self.error or self.status
+
+
 class Catalog(ABC):
+    """Lists the agents, models, skills and MCP servers of a directory."""
+
     def __init__(self, http: Http) -> None:
         self._http = http
 
     @abstractmethod
     async def load(self) -> None:
-        """Returns when an abort can no longer harm what the server loads for a directory's first turn."""
+        """Waits until an abort can no longer harm what the server loads for a directory's first turn."""
 
     @abstractmethod
     async def lacks_directory(self) -> bool:
-        """False if in doubt."""
+        """Tells whether the server cannot open the directory. In doubt, it says no."""
 
     @abstractmethod
     async def agents(self) -> list[Agent]:
-        """The default comes first."""
+        """Lists the agents, the default one first."""
 
     @abstractmethod
     async def models(self) -> list[Model]:
-        """Those of the providers that the server can call."""
+        """Lists the models of the providers that the server can call."""
 
     @abstractmethod
-    async def default_model(self) -> str | None: ...
+    async def default_model(self) -> str | None:
+        """Returns the configured model as `provider/model`, if there is one."""
 
     @abstractmethod
-    async def skills(self) -> list[ListedSkill]: ...
+    async def skills(self) -> list[ListedSkill]:
+        """Lists the skills."""
 
     @abstractmethod
     async def mcp(self) -> dict[str, str | None]:
-        """For each MCP server, what is wrong with it, or None if it is connected."""
+        """Returns, for each MCP server, what is wrong with it, or None if it is connected."""
 
     @abstractmethod
     async def add_mcp(self, name: str, server: Mcp) -> None:
-        """Adds or replaces a server. If it connects, the next prompt has its tools."""
+        """Adds or replaces an MCP server. If it connects, the next prompt has its tools."""

@@ -61,7 +61,3 @@ def config(server: Mcp) -> dict[str, object]:
     if isinstance(server, LocalMcp):
         return {"type": "local", "command": list(server.command), "environment": dict(server.env)}
     return {"type": "remote", "url": server.url, "headers": dict(server.headers), "oauth": False}
-
-
-def fault(status: Mapping[str, str]) -> str | None:
-    return None if status["status"] == "connected" else status.get("error") or status["status"]

@@ -11,7 +11,6 @@ from weakref import WeakSet, WeakValueDictionary
 import aiohttp
 
 from opencode_rx.client.api.base import Client
-from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.versions import detect
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.launch_options import Settings
@@ -121,8 +120,8 @@ async def open_project(
         aiohttp.ClientSession(headers=headers, connector=connector) as requests,
         stream_pool(headers) as streams,
     ):
-        http = Http(requests, str(address.with_query(None)).rstrip("/"))
-        client = await detect(http, os.fspath(directory) if directory else None)
+        base = str(address.with_query(None)).rstrip("/")
+        client = await detect(requests, base, os.fspath(directory) if directory else None)
         projects = Projects(streams, settings, secrets)
         project = projects.get(client)
         try:

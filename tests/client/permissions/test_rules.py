@@ -200,7 +200,7 @@ async def test_an_always_from_another_session_does_not_beat_an_ask_rule(opencode
 
     async def always(ask):
         path = f"/api/session/{ask.session_id}/permission/{ask.request_id}/reply"
-        await server._project.client.request("POST", path, {"decision": "always"})
+        await server.request("POST", path, {"decision": "always"})
         return True
 
     for name, handler in (("first", always), ("second", None)):
@@ -232,7 +232,7 @@ async def test_the_rules_that_a_session_came_with_are_kept(opencode):
         1: ("/session", {"permission": [{"permission": "bash", "pattern": "touch *", "action": "deny"}]}),
         2: ("/api/session", {"permissions": [{"action": "shell", "resource": "touch *", "effect": "deny"}]}),
     }[opencode.major]
-    await opencode.server._project.client.request("PATCH", f"{path}/{session}", body)
+    await opencode.server.request("PATCH", f"{path}/{session}", body)
     for options in ({"permissions": {"web": "deny"}}, {"tools": ["shell"]}, {}):
         prompt = opencode.model.script(Step("", tools.shell("touch a.made")))
         await play(opencode.server, prompt, session=session, **options)

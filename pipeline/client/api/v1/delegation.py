@@ -7,8 +7,7 @@ No rule can match either. So a ruled run has the server ask about each delegatio
 import re
 from typing import Any
 
-from opencode_rx.client.api.base import unless_missing
-from opencode_rx.client.api.http import Http, segment
+from opencode_rx.client.api.http import Http, segment, unless_missing
 from opencode_rx.client.api.permissions import Gate
 from opencode_rx.client.api.v1 import permissions
 from opencode_rx.client.api.v1.catalog import V1Catalog

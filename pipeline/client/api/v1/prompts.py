@@ -2,28 +2,27 @@
 
 from typing import Any
 
-from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.plan import Held, Plan
 from opencode_rx.client.api.prompts import Prompts
-from opencode_rx.client.api.v1 import permissions
-from opencode_rx.client.api.v1.catalog import model_of
+from opencode_rx.client.api.v1.http import session_path
+from opencode_rx.client.api.v1.replies import SessionReply
 from opencode_rx.client.options import Options
 
 
 class V1Prompts(Prompts):
     async def create(self, options: Options) -> str:
-        session = await self._http.request(
-            "POST", "/session", {"title": options.title} if options.title else {}
+        session = await self._http.send(
+            SessionReply, "POST", "/session", {"title": options.title} if options.title else {}
         )
-        return str(session["id"])
+        return session.id
 
     async def held(self, session: str) -> Held:
-        info = await self._http.request("GET", f"/session/{segment(session)}")
-        return Held(info.get("agent"), model_of(info), permissions.read(info))
+        info = await self._http.read(SessionReply, session_path(session))
+        return Held(info.agent, info.model.name if info.model else None, info.grants)
 
     async def arrange(self, session: str, plan: Plan) -> None:
         if plan.options.title and not plan.held.new:
-            await self._http.request("PATCH", f"/session/{segment(session)}", {"title": plan.options.title})
+            await self._http.request("PATCH", session_path(session), {"title": plan.options.title})
 
     async def prompt(self, session: str, prompt_id: str | None, text: str, plan: Plan) -> None:
         parts = [
@@ -32,7 +31,7 @@ class V1Prompts(Prompts):
             *({"type": "file", "mime": f.mime, "url": f.url, "filename": f.name} for f in plan.attachments),
         ]
         body = _message(parts, plan.agent, plan.model, messageID=prompt_id, system=plan.options.system)
-        await self._http.request("POST", f"/session/{segment(session)}/prompt_async", body)
+        await self._http.request("POST", f"{session_path(session)}/prompt_async", body)
 
     async def steer(self, session: str, text: str, options: Options) -> None:
         await self._add(session, {"type": "text", "text": text}, options.system)
@@ -44,7 +43,7 @@ class V1Prompts(Prompts):
         """A running turn takes it up, with its agent, model and system prompt."""
         kept = await self.held(session)
         body = _message([part], kept.agent, kept.model, system=system, noReply=True)
-        await self._http.request("POST", f"/session/{segment(session)}/message", body)
+        await self._http.request("POST", f"{session_path(session)}/message", body)
 
 
 def _context(text: str) -> dict[str, Any]:

@@ -1,24 +1,61 @@
 """The agents, models, skills and MCP servers of 2.x."""
 
 import asyncio
-from typing import Any
+from typing import TypeVar
 
-from opencode_rx.client.api.catalog import Catalog
+from opencode_rx.client.api.catalog import Catalog, McpStatus
 from opencode_rx.client.api.http import segment
-from opencode_rx.client.api.v2 import permissions
+from opencode_rx.client.api.v2.http import data
+from opencode_rx.client.api.v2.replies import AgentReply, ModelRef
 from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.inputs.models import Model
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.permissions.matching import Agent
 from opencode_rx.errors import ServerError
+from opencode_rx.protocol.frames import Wire
+
+T = TypeVar("T")
 
 _TOOLS_SETTLE = 0.25  # seconds. The server takes in new tools 100 ms after it connects, with no sign.
 
 
+class _Cost(Wire):
+    input: float
+    output: float
+
+
+class _Capabilities(Wire):
+    input: tuple[str, ...]
+    temperature: bool = True
+
+
+class _Model(Wire):
+    provider_id: str
+    id: str
+    cost: list[_Cost]
+    capabilities: _Capabilities
+    package: str | None = None  # the code that calls the provider; without it, the model cannot be used
+
+
+class _Default(Wire):
+    data: ModelRef | None = None
+
+
+class _Skill(Wire):
+    id: str
+    path: str
+    description: str | None = None
+
+
+class _McpServer(Wire):
+    name: str
+    status: McpStatus
+
+
 class V2Catalog(Catalog):
     async def load(self) -> None:
-        pass
+        """There is nothing to wait for: 2.x loads again what an abort has interrupted."""
 
     async def lacks_directory(self) -> bool:
         try:
@@ -28,46 +65,43 @@ class V2Catalog(Catalog):
         return False
 
     async def agents(self) -> list[Agent]:
-        return [
-            Agent(agent["id"], permissions.read(agent), agent["mode"] != "primary", model_of(agent))
-            for agent in await self._get("agent")
-        ]
+        return [_agent(agent) for agent in await data(self._http, list[AgentReply], "/api/agent")]
 
     async def models(self) -> list[Model]:
-        return [_model(model) for model in await self._get("model") if model.get("package")]
+        return [
+            _model(model) for model in await data(self._http, list[_Model], "/api/model") if model.package
+        ]
 
     async def default_model(self) -> str | None:
-        return model_of({"model": await self._get("model/default")})
+        default = await self._http.read(_Default, "/api/model/default")
+        return default.data.name if default.data else None
 
     async def skills(self) -> list[ListedSkill]:
-        listed = await self._loaded("skill")
-        return [ListedSkill(each["id"], each.get("description") or "", each["path"]) for each in listed]
+        listed = await self._once_loaded(list[_Skill], "/api/skill")
+        return [ListedSkill(skill.id, skill.description or "", skill.path) for skill in listed]
 
     async def mcp(self) -> dict[str, str | None]:
-        return {server["name"]: mcp.fault(server["status"]) for server in await self._loaded("mcp")}
+        servers = await self._once_loaded(list[_McpServer], "/api/mcp")
+        return {server.name: server.status.fault for server in servers}
 
     async def add_mcp(self, name: str, server: Mcp) -> None:
         config = {**mcp.config(server), "codemode": False}  # each tool is offered by itself, as on 1.x
         await self._http.request("PUT", f"/api/experimental/mcp/{segment(name)}", {"config": config})
         await asyncio.sleep(_TOOLS_SETTLE)
 
-    async def _get(self, what: str) -> Any:
-        return (await self._http.request("GET", f"/api/{what}")).get("data")
-
-    async def _loaded(self, what: str) -> Any:
-        await self._get("agent")  # this waits until a fresh directory has loaded, and some lists do not
-        return await self._get(what)
+    async def _once_loaded(self, kind: type[T], path: str) -> T:
+        """Reads a list that is incomplete while a fresh directory loads. Listing agents waits for that."""
+        await self._http.request("GET", "/api/agent")
+        return await data(self._http, kind, path)
 
 
-def model_of(holder: dict[str, Any]) -> str | None:
-    """The model of an agent or a session."""
-    model = holder.get("model")
-    return f"{model['providerID']}/{model['id']}" if model else None
+def _agent(agent: AgentReply) -> Agent:
+    model = agent.model.name if agent.model else None
+    return Agent(agent.id, agent.grants, agent.mode != "primary", model)
 
 
-def _model(model: dict[str, Any]) -> Model:
-    priced = any(cost["input"] or cost["output"] for cost in model["cost"])
-    able = model["capabilities"]
+def _model(model: _Model) -> Model:
+    priced = any(cost.input or cost.output for cost in model.cost)
     return Model(
-        model["providerID"], model["id"], priced, able.get("temperature", True), tuple(able["input"])
+        model.provider_id, model.id, priced, model.capabilities.temperature, model.capabilities.input
     )

@@ -3,8 +3,8 @@
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.plan import Held, Plan
 from opencode_rx.client.api.prompts import Prompts
-from opencode_rx.client.api.v2 import permissions
-from opencode_rx.client.api.v2.catalog import model_of
+from opencode_rx.client.api.v2.http import data, session_path
+from opencode_rx.client.api.v2.replies import SessionReply
 from opencode_rx.client.options import Options
 
 
@@ -14,17 +14,15 @@ class V2Prompts(Prompts):
             "title": options.title,
             "location": self._http.directory and {"directory": self._http.directory},
         }
-        session = await self._http.request(
-            "POST", "/api/session", {key: value for key, value in body.items() if value}
-        )
-        return str(session["data"]["id"])
+        given = {key: value for key, value in body.items() if value}
+        return (await data(self._http, SessionReply, "/api/session", given, method="POST")).id
 
     async def held(self, session: str) -> Held:
-        info = (await self._http.request("GET", f"/api/session/{segment(session)}"))["data"]
-        return Held(info.get("agent"), model_of(info), permissions.read(info))
+        info = await data(self._http, SessionReply, session_path(session))
+        return Held(info.agent, info.model.name if info.model else None, info.grants)
 
     async def arrange(self, session: str, plan: Plan) -> None:
-        path, options, kept = f"/api/session/{segment(session)}", plan.options, plan.held
+        path, options, kept = session_path(session), plan.options, plan.held
         entry = f"/api/experimental/session/{segment(session)}/instructions/entries/opencode-rx"
         if options.title and not kept.new:
             await self._http.request("PATCH", path, {"title": options.title})
@@ -54,4 +52,4 @@ class V2Prompts(Prompts):
 
     async def _admit(self, session: str, kind: str, text: str, **more: object) -> None:
         body = {"text": text, **{key: value for key, value in more.items() if value is not None}}
-        await self._http.request("POST", f"/api/session/{segment(session)}/{kind}", body)
+        await self._http.request("POST", f"{session_path(session)}/{kind}", body)

@@ -1,0 +1,82 @@
+"""The fields that we read of 1.x's answers. What also comes on the stream is in `protocol/v1`."""
+
+from msgspec import field
+
+from opencode_rx.client.permissions.matching import Grant
+from opencode_rx.protocol.dialect import Tokens
+from opencode_rx.protocol.frames import Wire
+from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.v1.shapes import SessionInfo
+
+RESET = "opencode-rx-reset"  # the action of a rule that only serves to clear the others
+
+
+class Paths(Wire):
+    """Where a directory is, with links resolved."""
+
+    directory: str
+    worktree: str = "/"  # the root of its repository, or `/` outside one
+
+
+class ModelRef(Wire):
+    """An agent calls the model's id `modelID`, and a session calls it `id`."""
+
+    provider_id: str
+    model_id: str | None = None
+    id: str | None = None
+    variant: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider_id}/{self.model_id or self.id}"
+
+
+class Permission(Wire):
+    permission: str
+    pattern: str
+    action: str
+
+
+class SessionReply(SessionInfo):
+    agent: str | None = None
+    model: ModelRef | None = None
+    permission: list[Permission] | None = None
+    tokens: Tokens | None = None  # older releases keep no total
+    cost: float | None = None
+
+    @property
+    def grants(self) -> list[Grant]:
+        return _grants(self.permission)
+
+    @property
+    def info(self) -> Info:
+        return Info(self.id, self.parent_id, self.real_title, self.directory, self.time.updated or 0)
+
+
+class AgentReply(Wire):
+    name: str
+    mode: str
+    model: ModelRef | None = None
+    permission: list[Permission] | None = None
+
+    @property
+    def grants(self) -> list[Grant]:
+        return _grants(self.permission)
+
+
+class _Skills(Wire):
+    paths: list[str] = field(default_factory=list)
+
+
+class Configuration(Wire):
+    """The user's configuration, as the server has merged it."""
+
+    model: str | None = None
+    skills: _Skills = field(default_factory=_Skills)
+    subagent_depth: int | None = field(default=None, name="subagent_depth")
+
+
+def _grants(rules: list[Permission] | None) -> list[Grant]:
+    return [
+        Grant(rule.permission, rule.pattern, rule.action) for rule in rules or () if rule.permission != RESET
+    ]

@@ -1,0 +1,58 @@
+"""How a request to 2.x names its directory and its session, and how the answers are wrapped."""
+
+from collections.abc import AsyncGenerator
+from typing import Generic, TypeVar
+
+from attrs import frozen
+
+from opencode_rx.client.api.http import Http, Query, session_segment, unless_missing
+from opencode_rx.protocol.frames import Wire
+
+T = TypeVar("T")
+
+LARGEST_PAGE = 200
+
+
+class _Cursor(Wire):
+    next: str | None = None
+
+
+class _Wrapped(Wire, Generic[T]):
+    data: T
+    cursor: _Cursor | None = None
+
+
+@frozen
+class V2Http(Http):
+    @property
+    def place(self) -> dict[str, str]:
+        return {"location[directory]": self.directory} if self.directory else {}
+
+
+def session_path(session: str) -> str:
+    """Returns the path of a session's routes."""
+    return f"/api/session/{session_segment(session)}"
+
+
+async def data(
+    http: Http, kind: type[T], path: str, body: object = None, /, *, method: str = "GET", **query: Query
+) -> T:
+    """Sends a request whose answer is wrapped as `{"data": ...}`, and returns what is inside."""
+    answer = await http.send(_Wrapped[kind], method, path, body, **query)  # type: ignore[valid-type]
+    return answer.data
+
+
+async def pages(
+    http: Http, kind: type[T], path: str, first: int = LARGEST_PAGE, /, **query: Query
+) -> AsyncGenerator[tuple[list[T], bool], None]:
+    """Yields each page of a list, newest first, and whether it is the last. The first has `first` items."""
+    shape = _Wrapped[list[kind]]  # type: ignore[valid-type]
+    limit = first
+    while True:
+        page = await unless_missing(http.read(shape, path, limit=limit, **query))
+        cursor = page and page.cursor and page.cursor.next
+        if not page or not cursor or len(page.data) < limit:  # the last page has a cursor too
+            yield (page.data if page else []), True
+            return
+        yield page.data, False
+        query, limit = {"cursor": cursor}, LARGEST_PAGE
