@@ -71,4 +71,4 @@ def _row(tree: list[Listed], origin: str, status: SessionStatus) -> SessionRow:
     root = tree[0]
     usage = Usage.total(session.usage for session in tree)
     info = root.info
-    return SessionRow(info.id, info.title, info.directory, origin, root.started, _last(tree), status, usage)
+    return SessionRow(info.id, info.title, info.directory, origin, info.created, _last(tree), status, usage)

@@ -17,9 +17,12 @@ from opencode_rx.events.types import Ask
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.past import Info, PastTurn, Pending
+from opencode_rx.rx.bounded import Recent
 from opencode_rx.storage.notify import Shared
 
 T = TypeVar("T")
+
+_BIRTHS_KEPT = 1024
 
 
 @frozen
@@ -40,7 +43,6 @@ class Listed:
     """A session as the server lists it. `usage` is its own, without that of its subagents."""
 
     info: Info
-    started: int | None
     usage: Usage
     outcome: Status | None = None  # of its last turn, on a server that keeps it
 
@@ -83,6 +85,7 @@ class Client(ABC):
         self.version = version
         self._fresh_busy = FreshRead(self._read_busy)
         self._real_directory: str | None = None
+        self._births = Recent[str, int](_BIRTHS_KEPT)
 
     def within(self, directory: str) -> Self:
         """Returns a client for another directory of the same server."""
@@ -102,6 +105,19 @@ class Client(ABC):
         """Tells whether a session's `directory` is our own."""
         return directory == self.http.directory or await self.real_directory() in (directory, None)
 
+    async def info(self, session: str) -> Info | None:
+        """Returns what the server has stored about a session, or None if it has no such session."""
+        info = await self._read_info(session)
+        if info:
+            self._births.put(session, info.created)
+        return info
+
+    async def _created(self, session: str) -> int:
+        """Returns when a session was made. Any older message in it is a fork's copy."""
+        if session not in self._births:
+            await self.info(session)
+        return self._births.get(session, 0)
+
     async def parent(self, session: str) -> str | None:
         """Returns the session that started this one as a subagent, if there is one."""
         info = await self.info(session)
@@ -118,8 +134,7 @@ class Client(ABC):
     async def _read_busy(self) -> set[str]: ...
 
     @abstractmethod
-    async def info(self, session: str) -> Info | None:
-        """Returns what the server has stored about a session, or None if it has no such session."""
+    async def _read_info(self, session: str) -> Info | None: ...
 
     @abstractmethod
     async def children(self, session: str) -> list[Info]:

@@ -68,7 +68,7 @@ class V1Client(Client):
         states = await self.http.read(dict[str, Status], "/session/status")
         return {session for session, status in states.items() if status.type != "idle"}
 
-    async def info(self, session: str) -> Info | None:
+    async def _read_info(self, session: str) -> Info | None:
         found = await unless_missing(self.http.read(SessionReply, session_path(session)))
         return found.info if found else None
 
@@ -98,7 +98,7 @@ class V1Client(Client):
 
     async def listing(self) -> list[Listed]:
         sessions = await self.all_sessions()
-        return [Listed(each.info, each.time.created, await self._own_usage(each)) for each in sessions]
+        return [Listed(each.info, await self._own_usage(each)) for each in sessions]
 
     async def _own_usage(self, session: SessionReply) -> Usage:
         """The total of a fork includes the messages that it copied, which are older than itself."""
@@ -114,10 +114,10 @@ class V1Client(Client):
 
     async def history(self, session: str) -> AsyncGenerator[tuple[list[PastTurn], bool], None]:
         """Early releases have no cursor, so each read takes four times as many messages as the last."""
-        limit = 16
+        created, limit = await self._created(session), 16
         while True:
             found = await messages.newest(self.http, session, limit)
-            yield turns(session, found), len(found) < limit
+            yield turns(session, found, created), len(found) < limit
             limit *= 4
 
     async def _read_asks(self) -> dict[str | None, list[Pending]]:

@@ -6,6 +6,7 @@ from opencode_rx.client.permissions.matching import Grant
 from opencode_rx.protocol.dialect import Tokens
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.v1.history import session_info
 from opencode_rx.protocol.v1.shapes import SessionInfo
 
 RESET = "opencode-rx-reset"  # the action of a rule that only serves to clear the others
@@ -50,7 +51,7 @@ class SessionReply(SessionInfo):
 
     @property
     def info(self) -> Info:
-        return Info(self.id, self.parent_id, self.real_title, self.directory, self.time.updated or 0)
+        return session_info(self)
 
 
 class AgentReply(Wire):

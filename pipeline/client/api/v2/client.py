@@ -60,7 +60,7 @@ class V2Client(Client):
     async def _read_busy(self) -> set[str]:
         return set(await self._get(dict[str, object], "/api/session/active") or ())
 
-    async def info(self, session: str) -> Info | None:
+    async def _read_info(self, session: str) -> Info | None:
         found = await self._get(SessionReply, session_path(session))
         return found.info if found else None
 
@@ -83,12 +83,12 @@ class V2Client(Client):
 
     async def history(self, session: str) -> AsyncGenerator[tuple[list[PastTurn], bool], None]:
         messages: list[Stored] = []
-        shown = 0
+        created, shown = await self._created(session), 0
         async for page, last in pages(self.http, Stored, f"{session_path(session)}/message", 16):
             messages += page
             if last or len(messages) >= 2 * shown:  # so that a long history is gone through a few times only
                 shown = len(messages)
-                yield turns(session, messages[::-1]), last
+                yield turns(session, messages[::-1], created), last
 
     async def pending(self, session: str) -> list[Pending]:
         permissions = await self._get(list[PermissionAsked], f"{session_path(session)}/permission") or ()
@@ -135,6 +135,5 @@ class V2Client(Client):
 
 
 def _listed(session: SessionReply) -> Listed:
-    started = session.time.get("created")
     usage = session.tokens.usage(session.cost)
-    return Listed(session.info, int(started) if started else None, usage, _OUTCOMES.get(session.outcome))
+    return Listed(session.info, usage, _OUTCOMES.get(session.outcome))

@@ -1,11 +1,9 @@
 """The fields that we read of 2.x's answers. What also comes on the stream is in `protocol/v2`."""
 
-from msgspec import field
-
 from opencode_rx.client.permissions.matching import Grant
-from opencode_rx.protocol.dialect import Tokens
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.v2.history import SessionInfo, session_info
 
 
 class Repository(Wire):
@@ -36,39 +34,31 @@ class Permission(Wire):
     effect: str
 
 
-class _Ruled(Wire, kw_only=True):
-    """What an agent and a session have in common."""
+class SessionReply(SessionInfo):
+    agent: str | None = None
+    model: ModelRef | None = None
+    permissions: list[Permission] | None = None
+    outcome: str | None = None  # of its last turn
 
+    @property
+    def grants(self) -> list[Grant]:
+        return _grants(self.permissions)
+
+    @property
+    def info(self) -> Info:
+        return session_info(self)
+
+
+class AgentReply(Wire):
+    id: str
+    mode: str
     model: ModelRef | None = None
     permissions: list[Permission] | None = None
 
     @property
     def grants(self) -> list[Grant]:
-        return [Grant(rule.action, rule.resource, rule.effect) for rule in self.permissions or ()]
+        return _grants(self.permissions)
 
 
-class _Place(Wire):
-    directory: str | None = None
-
-
-class SessionReply(_Ruled):
-    id: str
-    parent_id: str | None = None
-    title: str | None = None
-    location: _Place = field(default_factory=_Place)
-    time: dict[str, float | None] = field(default_factory=dict)
-    agent: str | None = None
-    outcome: str | None = None  # of its last turn
-    tokens: Tokens = field(default_factory=Tokens)
-    cost: float | None = None
-
-    @property
-    def info(self) -> Info:
-        updated = int(max((time or 0 for time in self.time.values()), default=0))
-        total = self.tokens.usage(self.cost)
-        return Info(self.id, self.parent_id, self.title, self.location.directory, updated, total)
-
-
-class AgentReply(_Ruled):
-    id: str
-    mode: str
+def _grants(rules: list[Permission] | None) -> list[Grant]:
+    return [Grant(rule.action, rule.resource, rule.effect) for rule in rules or ()]
