@@ -1,73 +1,85 @@
-// Requests to the service. The token travels in a header, so no other site can have it sent.
+// Requests to the service, and the warning that shows while it does not answer.
 
-import { $, complain } from "./dom.js";
+import { $ } from "./dom.js";
+import { askForToken, authorization } from "./token.js";
 
-const TOKEN = "opencode-rx-token";
-const OFFLINE = "The server cannot be reached. Trying again…";
+const SLOW = 4000; // ms without an answer before the user is told
+const GIVE_UP = 15_000; // ms before the request counts as lost
+const UPLOAD = 20; // bytes a millisecond that a body is allowed on top of both
+const RETRY = 1000; // ms
 
-/** Takes the token out of the link, where it would stay in the history and show in screenshots. */
-export function takeToken() {
-  const place = new URLSearchParams(location.hash.slice(1));
-  if (!place.has("token")) return;
-  sessionStorage.setItem(TOKEN, place.get("token"));
-  place.delete("token");
-  history.replaceState(null, "", `#${place}`);
-  $("login").close();
-}
-
-$("login").addEventListener("submit", (event) => {
-  event.preventDefault();
-  sessionStorage.setItem(TOKEN, event.target.elements.token.value);
-  location.reload();
-});
-
-/** Throws an error with `status` if the service refuses, and without if it cannot be reached. */
-export async function request(method, path, body, signal) {
-  const token = sessionStorage.getItem(TOKEN);
-  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) }).catch(
-    (error) => Promise.reject(signal?.aborted ? error : new Error(OFFLINE)),
-  );
-  if ($("problem").textContent === OFFLINE) complain(null);
+/**
+ * Sends one request, and returns the response.
+ *
+ * A refusal throws an error with the `status` and `code`. If the service cannot be reached, the error has
+ * `unreachable` instead, and the same request may succeed later.
+ */
+export async function request(method, path, { body, signal } = {}) {
+  const response = await exchange(method, path, body && JSON.stringify(body), signal);
+  if ([502, 503, 504].includes(response.status)) throw unreachable("The server is unavailable.");
+  showConnection("");
   if (response.ok) return response;
-  if (response.status === 401) $("login").showModal();
-  const { message = `The server answered ${response.status}.` } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(message), { status: response.status });
+  if (response.status === 401) askForToken();
+  const { code, message = `The server answered ${response.status}.` } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(message), { status: response.status, code });
 }
 
-export const get = async (path, signal) => (await request("GET", path, undefined, signal)).json();
+/** Returns the JSON at `path`. */
+export async function get(path, signal) {
+  const response = await request("GET", path, { signal });
+  return response.json();
+}
 
-/** Gives each event of a stream to `take` once, reconnecting until the stream has ended. */
-export async function follow(path, after, signal, take) {
-  const url = new URL(path, location.href);
+/** Sends a request again and again until the service answers. It must be one that is safe to repeat. */
+export async function insist(method, path, options = {}) {
   while (true) {
     try {
-      url.searchParams.set("after", after);
-      const response = await request("GET", url, undefined, signal);
-      return await readLines(response.body, (line) => {
-        if (line.startsWith("id: ")) after = Number(line.slice(4)) - 1;
-        if (!line.startsWith("data: ")) return;
-        after += 1;
-        try {
-          take(JSON.parse(line.slice(6)));
-        } catch (error) {
-          reportError(error); // one event that cannot be drawn is no reason to reconnect
-        }
-      });
+      return await request(method, path, options);
     } catch (error) {
-      if (signal.aborted || error.status < 500) throw error;
-      await new Promise((resolve) => setTimeout(resolve, 1000));
+      if (!error.unreachable) throw error;
     }
+    await pause(RETRY);
   }
 }
 
-async function readLines(body, take) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read; !(read = await reader.read()).done;) {
-    const lines = read.value.split("\n");
-    lines[0] = rest + lines[0];
-    rest = lines.pop();
-    lines.forEach(take);
+/** Returns a handler for `catch` that ignores one code, such as the answer to a repeat of what is done. */
+export const ignoring = (code) => (error) => {
+  if (error.code !== code) throw error;
+};
+
+/** Returns an id for a new run. With it, the service starts one run however often the request is repeated. */
+export function newRunId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return `run_${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+}
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+async function exchange(method, path, body, signal) {
+  const headers = { "Content-Type": "application/json", ...authorization() };
+  const allowance = (body?.length ?? 0) / UPLOAD;
+  const deadline = new AbortController();
+  const timers = [
+    setTimeout(() => showConnection("The server is not answering."), SLOW + allowance),
+    setTimeout(() => deadline.abort(), GIVE_UP + allowance),
+  ];
+  try {
+    const either = AbortSignal.any([deadline.signal, signal].filter(Boolean));
+    return await fetch(path, { method, headers, body, signal: either });
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    throw unreachable(deadline.signal.aborted ? "The server is not answering." : "The server cannot be reached.");
+  } finally {
+    timers.forEach(clearTimeout);
   }
+}
+
+function unreachable(message) {
+  showConnection(message);
+  return Object.assign(new Error(message), { unreachable: true });
+}
+
+function showConnection(trouble) {
+  const text = trouble && `${trouble} Trying again…`;
+  if ($("connection").textContent !== text) $("connection").textContent = text;
 }

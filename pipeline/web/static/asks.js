@@ -1,137 +1,80 @@
-// Approval cards and question forms. `decide(verb, fields)` settles one; without it, a card is read-only.
+// A turn's open approvals and questions. They stand below all else, so that none hides deep in the tree.
 
-import { action, fill, h, icon } from "./dom.js";
-import { fields, unmasked } from "./format.js";
+import { Approval } from "./approval.js";
+import { announce, h, holdPointer } from "./dom.js";
+import { Form } from "./form.js";
 
-const WISHES = { shell: "Run this command?", write: "Change these files?", web: "Use the web?" };
+const DECISIONS = { approve: "approved", reject: "rejected", answer: "answered", skip: "skipped" };
 
-class Card {
-  constructor(request, title, decide) {
-    this.request = request;
-    this.body = h("div.body");
-    this.controls = h("fieldset", { disabled: !decide }, this.body);
-    this.element = h("form.card", { ariaLabel: title }, h("h3", {}, title), this.controls);
-    if (!decide) this.element.append(h("p.hint", {}, "Waiting for a decision in OpenCode."));
-    this.send = (verb, values = () => ({})) =>
-      action(async () => {
-        const body = { request_id: request.request_id, ...values() };
-        this.controls.disabled = true;
-        await decide(verb, body).finally(() => (this.controls.disabled = false));
-      });
-  }
-}
+export class Asks {
+  element = h("div.asks", { tabIndex: -1 });
+  #asks = new Map(); // by request id: {card, activity, outcome, open}
+  #decide;
 
-/** The line that is left of a card once it is settled. */
-function decided(decision, detail) {
-  const word = decision[0].toUpperCase() + decision.slice(1);
-  const mark = icon(["approved", "answered"].includes(decision) ? "done" : "stopped");
-  return h("p.decision", { title: detail }, mark, h("span.name", {}, word), h("span.gist", {}, detail));
-}
-
-export class Approval extends Card {
-  constructor(request, decide) {
-    super(request, WISHES[request.action] ?? `Allow ${request.action}?`, decide);
-    this.show({});
-    if (request.approver) this.controls.append(h("p.hint", {}, `Needs the role “${request.approver}”.`));
-    if (!decide) return;
-    const remember = h("input", { type: "checkbox" });
-    const approve = this.send("approve", () => ({ remember: remember.checked }));
-    this.element.onsubmit = (event) => event.preventDefault();
-    this.controls.append(
-      h(
-        "div.actions",
-        {},
-        h("button.primary", { type: "button", onclick: approve }, "Approve"),
-        h("button", { type: "button", onclick: this.send("reject") }, "Reject"),
-        h("label.hint", {}, remember, "Remember for this thread"),
-      ),
-    );
+  /** `decide(verb, fields)` sends a decision, and returns whether it was the first. Without it, cards are read-only. */
+  constructor(decide) {
+    this.#decide = decide;
   }
 
-  /** `input` is that of the tool call, which can arrive after the request. */
-  show(input) {
-    const subject = this.request.resources.join("\n");
-    const rest = Object.entries({ ...input, ...this.request.arguments }).filter(
-      ([, value]) => value !== subject,
-    );
-    fill(this.body, [
-      subject !== "*" && h("pre.subject", {}, unmasked(subject)),
-      fields(Object.fromEntries(rest)),
-    ]);
+  /** The request ids of the cards that still wait. */
+  get waiting() {
+    return [...this.#asks].filter(([, { open }]) => open).map(([id]) => id);
   }
 
-  outcome({ decision, reason }) {
-    const { action, resources } = this.request;
-    return decided(decision, unmasked(`${action}: ${resources.join(", ")}${reason ? ` (${reason})` : ""}`));
-  }
-}
-
-export class Form extends Card {
-  constructor(request, decide) {
-    super(request, request.questions.length > 1 ? "Some questions for you" : "A question for you", decide);
-    const questions = request.questions.map((question, index) => field(question, `q${index}`));
-    fill(
-      this.body,
-      questions.map(({ element }) => element),
-    );
-    if (!decide) return;
-    const answers = () => Object.fromEntries(questions.map(({ id, read }) => [id, read()]));
-    this.element.onsubmit = this.send("answer", () => ({ answers: answers() }));
-    const skip = h("button", { type: "button", onclick: this.send("skip") }, "Skip");
-    this.controls.append(h("div.actions", {}, h("button.primary", {}, "Answer"), skip));
+  /** Shows the card for a request that was made in `activity`, by `subagent` or else by the root. */
+  add(request, activity, subagent) {
+    if (this.#asks.has(request.request_id)) return;
+    const call = activity.find(request.tool_use_id);
+    const options = { subagent, input: call?.input, decide: this.#decide && this.#send };
+    const card = request.type === "approval_requested" ? new Approval(request, options) : new Form(request, options);
+    call?.update(card instanceof Form ? { hidden: true } : { changes: request.changes });
+    this.#asks.set(request.request_id, { card, activity, open: true });
+    this.element.append(card.element);
+    announce(card.element.ariaLabel);
   }
 
-  outcome({ decision, answers }) {
-    const word = (answer) => YES_NO.find(({ value }) => value === answer)?.label ?? answer;
-    const said = ({ id, text }) => (id in answers ? `${text} ${[answers[id]].flat().map(word).join(", ")}` : text);
-    return decided(decision, this.request.questions.map(said).join(" · "));
+  /** Gives a call's input to its card. OpenCode 1.x asks just before it tells the input. */
+  showInput({ tool_use_id, input }) {
+    for (const { card, open } of this.#asks.values()) {
+      if (open && card instanceof Approval && card.request.tool_use_id === tool_use_id) card.show(input);
+    }
   }
-}
 
-const YES_NO = [
-  { value: true, label: "Yes" },
-  { value: false, label: "No" },
-];
-
-/** One question's controls, and `read`, which gives its typed answer or undefined. */
-function field(question, name) {
-  const { kind } = question;
-  const options = kind === "boolean" ? YES_NO : question.options;
-  const boxes = options.map(({ value }) => {
-    const checked = [question.default].flat().includes(value);
-    return h("input", { type: kind === "choices" ? "checkbox" : "radio", name, checked });
-  });
-  const free = kind !== "boolean" && (question.custom || !options.length) && freeInput(question);
-  if (free && kind !== "choices") {
-    free.oninput = () => boxes.forEach((box) => (box.checked = false));
-    boxes.forEach((box) => (box.onchange = () => (free.value = "")));
+  /** Replaces a card with its outcome. A later settlement of the same request corrects that outcome. */
+  settle(settlement) {
+    const ask = this.#asks.get(settlement.request_id);
+    if (!ask) return;
+    const { card, activity } = ask;
+    if (ask.open) this.#remove(card);
+    ask.open = false;
+    const call = card instanceof Approval && activity.find(card.request.tool_use_id);
+    if (call) {
+      call.update({ decision: settlement });
+      return;
+    }
+    const outcome = card.outcome(settlement);
+    if (ask.outcome) ask.outcome.replaceWith(outcome);
+    else activity.add(outcome);
+    ask.outcome = outcome;
   }
-  const labels = options.map(({ label, description }, index) =>
-    h("label.option", {}, boxes[index], h("span", {}, label, description && h("small", {}, description))),
-  );
-  const read = () => {
-    const values = options.filter((_, index) => boxes[index].checked).map(({ value }) => value);
-    if (free?.value) values.push(free.type === "number" ? free.valueAsNumber : free.value);
-    return kind === "choices" ? values : values[0];
+
+  /** Settles a card for which no event has said how it ended. */
+  close(request_id, settlement = { decision: "settled" }) {
+    if (this.#asks.get(request_id).open) this.settle({ ...settlement, request_id });
+  }
+
+  #send = async (verb, fields) => {
+    const first = await this.#decide(verb, fields);
+    this.close(fields.request_id, first ? { ...fields, decision: DECISIONS[verb] } : undefined);
   };
-  const element = h(
-    "fieldset.question",
-    {},
-    h("legend", {}, question.text),
-    h("div.options", {}, labels, free),
-  );
-  return { id: question.id, element, read };
-}
 
-function freeInput({ kind, text, options, required, minimum, maximum, default: initial }) {
-  if (options.length)
-    return h("input", { type: "text", placeholder: "Something else", ariaLabel: "Something else" });
-  const numeric = {
-    type: "number",
-    step: kind === "integer" ? 1 : "any",
-    min: minimum ?? "",
-    max: maximum ?? "",
-  };
-  const type = kind === "number" || kind === "integer" ? numeric : { type: "text" };
-  return h("input", { ...type, required, value: initial ?? "", ariaLabel: text });
+  #remove({ element }) {
+    // The focus goes to the next card and not to its button, so that a key pressed twice decides once.
+    if (element.contains(document.activeElement)) {
+      (element.nextSibling ?? element.previousSibling ?? this.element).focus({ preventScroll: true });
+    }
+    if (element.nextSibling && this.#decide) holdPointer();
+    element.remove();
+    announce("");
+  }
 }

@@ -1,19 +1,47 @@
-// Values as a person reads them.
+// Values in the form that a person reads.
 
 import { h } from "./dom.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const timeOnly = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 
-/** The sum of some usages. An unknown figure is left out, and "≥" says that one was. */
+/** Returns the sum of the known figures for `field`. */
+const sum = (usages, field) => usages.reduce((total, usage) => total + (usage[field] ?? 0), 0);
+
+export const tokens = (usages) => sum(usages, "input_tokens") + sum(usages, "output_tokens");
+
+export const dollars = (cost) => `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;
+
+/** Returns the total of some usages, as in "12K tokens · $0.0150". With "≥", some of the cost is unknown. */
 export function spend(usages) {
-  const sum = (field) => usages.reduce((total, usage) => total + (usage[field] ?? 0), 0);
-  const tokens = sum("input_tokens") + sum("output_tokens");
-  const cost = sum("cost_usd");
-  if (!tokens) return "";
-  const bound = usages.every((usage) => usage.complete) ? "" : "≥ ";
-  const dollars = cost ? ` · ${bound}$${cost.toFixed(cost < 1 ? 4 : 2)}` : "";
-  return `${compact.format(tokens)} tokens${dollars}`;
+  const count = tokens(usages);
+  const cost = sum(usages, "cost_usd");
+  const whole = usages.every((usage) => usage.complete && usage.cost_usd !== null);
+  if (!count && !cost) return whole ? "" : "cost unknown";
+  let price = dollars(cost);
+  if (!whole) price = cost ? `≥ ${price}` : "cost unknown";
+  return `${compact.format(count)} tokens · ${price}`;
 }
+
+/** Returns a length of time, as in "350 ms", "3.7 s" or "2 min 5 s", or "" if it is unknown. */
+export function duration(ms) {
+  if (ms === null || ms === undefined) return "";
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+}
+
+/** Returns a time in the reader's zone, with its date unless that is today, or "" if it is unknown. */
+export function moment(ms) {
+  const date = new Date(ms || NaN);
+  if (Number.isNaN(date.valueOf())) return "";
+  return (date.toDateString() === new Date().toDateString() ? timeOnly : dateAndTime).format(date);
+}
+
+export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
@@ -21,7 +49,7 @@ export const asText = (value) => (typeof value === "string" ? value : JSON.strin
 export const unmasked = (text) =>
   text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
 
-/** A tool's arguments. */
+/** Returns a tool's arguments as a list of names and values, or false if there are none. */
 export function fields(values) {
   const rows = Object.entries(values).flatMap(([name, value]) => [
     h("dt", {}, name),
@@ -30,37 +58,11 @@ export function fields(values) {
   return rows.length > 0 && h("dl.fields", {}, rows);
 }
 
-/** The argument that says most about a call. */
-export function gist(input) {
+/** Returns the few words that say most about a tool call. Of a path, that is the file's name. */
+export function gist({ input, target }) {
   const telling = ["command", "description", "filePath", "pattern", "path", "url", "query", "name"];
   const name = telling.find((name) => typeof input[name] === "string");
-  const value = /path/i.test(name) ? input[name].split("/").findLast(Boolean) : input[name];
-  return unmasked(value?.slice(0, 300) ?? "");
-}
-
-// Each pattern has three groups: the opening marks, the text and the closing marks.
-const MARKDOWN = {
-  pre: /(^ *```.*\n)([^]*?)(^ *```$\n?|(?![^]))/, // a fence may be left open
-  "pre.table": /()((?:^\|.*\n?){2,})()/,
-  "span.heading": /(^#{1,6} +)([^#\n].*)()/,
-  "span.strong": /(\*\*)([^*\s][^*\n]*)(\*\*)/,
-  code: /(`)([^`\n]+)(`)/,
-};
-const ANY = new RegExp(Object.values(MARKDOWN).map(({ source }) => source).join("|"), "gm");
-
-/** Sets Markdown in its own type. Every character stays, so what is copied is what the model wrote. */
-export function styled(text) {
-  const mark = (marks) => marks && h("span.mark", {}, marks);
-  const pieces = [];
-  let end = 0;
-  for (const match of text.matchAll(ANY)) {
-    const [whole, ...groups] = match;
-    const first = groups.findIndex((group) => group !== undefined);
-    const [open, body, close] = groups.slice(first);
-    const style = Object.keys(MARKDOWN)[first / 3];
-    const content = style.startsWith("span") ? styled(body) : body;
-    pieces.push(text.slice(end, match.index), h(style, {}, mark(open), content, mark(close)));
-    end = match.index + whole.length;
-  }
-  return [...pieces, text.slice(end)];
+  let value = input[name] ?? target ?? "";
+  if (/path/i.test(name)) value = value.split("/").findLast(Boolean) ?? value;
+  return unmasked(value.slice(0, 300));
 }

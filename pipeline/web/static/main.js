@@ -1,48 +1,66 @@
-// Shows what the address names: `#thread=ID`, `#stream=NAME`, or else a new thread.
+// Shows the view that the address names, and keeps it up to date.
 
-import { takeToken } from "./api.js";
+import { insist } from "./api.js";
 import { $, complain } from "./dom.js";
 import { clear } from "./frame.js";
-import { syncNav } from "./nav.js";
-import { Thread } from "./thread.js";
-import { Watch } from "./watch.js";
+import { markCurrentLink, showNav, syncNav } from "./nav.js";
+import { outbox } from "./outbox.js";
+import { takeToken } from "./token.js";
+import { VIEWS } from "./views.js";
 
-const POLL = 3000; // for what other tabs and processes start; a run's own events are streamed
+const POLL = 3000; // ms; this finds what other tabs and processes start, while a run's own events are streamed
 
-let view;
+let features = null; // what the service offers
+let view = null;
 let leaving = new AbortController();
-let refreshing = Promise.resolve();
-let pending = 0;
+let latest = Promise.resolve(); // the last refresh that was asked for
+let queued = false; // whether that one has yet to start
+let failure = null; // the message of the last refresh, if it failed
 
-/** One at a time, so that an old answer never replaces a newer one. */
+/** Brings the page up to date. Refreshes run one at a time, so an old answer never replaces a newer one. */
 function refresh() {
-  pending += 1;
-  refreshing = refreshing
-    .then(() => Promise.all([view.sync(), syncNav()]))
-    .catch(complain)
-    .finally(() => (pending -= 1));
+  if (!queued) latest = latest.then(sync);
+  queued = true;
+  return latest;
 }
 
-function route() {
+async function sync() {
+  queued = false;
+  try {
+    await Promise.all([view?.sync(), syncNav(features)]);
+    if (failure === $("problem").textContent) complain(null);
+    failure = null;
+  } catch (error) {
+    failure = error.message;
+    complain(error);
+  }
+}
+
+async function route() {
   takeToken();
   leaving.abort();
   leaving = new AbortController();
+  const { signal } = leaving;
+  const first = !features;
+  features ??= await (await insist("GET", "features", { signal })).json();
   complain(null);
   clear();
   const place = new URLSearchParams(location.hash.slice(1));
-  const { signal } = leaving;
-  view = place.has("stream")
-    ? new Watch(place.get("stream"), signal)
-    : new Thread(place.get("thread"), signal, refresh);
-  if (matchMedia("(hover: hover)").matches) $("message").focus();
+  const home = VIEWS.find(({ key, label }) => (features.threads ? key === "thread" : label));
+  const { View } = VIEWS.find(({ key }) => place.has(key)) ?? home ?? {};
+  view = View && new View({ place, signal, refresh });
+  if (first) {
+    showNav(features);
+    outbox.resume();
+  }
+  markCurrentLink();
   refresh();
 }
 
-$("message").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  $("composer").requestSubmit();
-};
-addEventListener("hashchange", route);
-setInterval(() => document.hidden || pending || $("login").open || refresh(), POLL);
-route();
+addEventListener("hashchange", () => route().catch(complain));
+setInterval(() => {
+  // A hidden tab goes on only for a thread at work, whose title must say when it waits.
+  const wanted = !document.hidden || !$("stop").hidden;
+  if (features && wanted && !$("login").open) refresh();
+}, POLL);
+route().catch(complain);

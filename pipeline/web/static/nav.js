@@ -1,50 +1,80 @@
-// The list of threads and streams, which is a drawer on a phone.
+// The navigation: the views, threads and streams. On a phone it is a drawer.
 
 import { get } from "./api.js";
 import { $, h, refill } from "./dom.js";
+import { VIEWS } from "./views.js";
 
-const STREAMS_POLL = 15_000; // listing them reads the head of every run in the store
+const STREAMS_POLL = 15_000; // ms; listing them is costly in a large store
 
-let streams = [];
-let listed = -Infinity;
+let listed = -Infinity; // when the streams were last read
+
+/** Shows the parts of the navigation that this service has. */
+export function showNav(features) {
+  $("new").hidden = !features.threads;
+  const views = VIEWS.filter(({ label }) => label && features.streams);
+  showLinks(
+    "views",
+    views.map(({ key, label }) => ({ place: key, title: label })),
+  );
+}
+
+/** Reads the threads and the streams again. */
+export async function syncNav(features) {
+  const place = (key, value) => String(new URLSearchParams({ [key]: value }));
+  if (features.threads) {
+    const threads = await get("threads");
+    showLinks(
+      "threads",
+      threads.map(({ id, title, status }) => ({ place: place("thread", id), title: title || "Untitled", status })),
+    );
+  }
+  if (features.streams && performance.now() - listed > STREAMS_POLL) {
+    const streams = await get("streams");
+    listed = performance.now();
+    showLinks(
+      "streams",
+      streams.map(({ name }) => ({ place: place("stream", name), title: name })),
+    );
+  }
+}
+
+export function markCurrentLink() {
+  const [current] = location.hash.split("&");
+  for (const link of $("nav").querySelectorAll("li a")) link.ariaCurrent = link.hash === current ? "page" : null;
+}
+
+function showLinks(id, items) {
+  $(id).parentElement.hidden = items.length === 0;
+  refill($(id), items, () => items.map(item));
+  markCurrentLink();
+}
+
+function item({ place, title, status }) {
+  const link = h(
+    "a",
+    { href: `#${place}`, title },
+    h("span", {}, title),
+    status === "working" && h("span.pulse", { role: "img", ariaLabel: "working" }),
+    status === "waiting" && h("span.badge", {}, "Waiting"),
+  );
+  return h("li", {}, link);
+}
 
 function openDrawer(open) {
   document.body.classList.toggle("drawer", open);
   document.querySelector("main").inert = open;
   $("menu").ariaExpanded = open;
-  if (open) $("new").focus();
+  if (open) $("nav").querySelector("a:not([hidden])")?.focus();
 }
 
 $("menu").onclick = () => openDrawer(true);
 $("scrim").onclick = () => openDrawer(false);
 matchMedia("(width < 48rem)").onchange = () => openDrawer(false); // or a turned phone would stay inert
-$("nav").onclick = (event) => event.target.closest("a") && openDrawer(false);
+$("nav").onclick = (event) => {
+  if (event.target.closest("a")) openDrawer(false);
+};
 $("nav").onkeydown = (event) => {
   if (event.key !== "Escape") return;
   openDrawer(false);
   $("menu").focus();
 };
-
-export async function syncNav() {
-  const threads = await get("threads");
-  if (performance.now() - listed > STREAMS_POLL) [streams, listed] = [await get("streams"), performance.now()];
-  show(
-    "threads",
-    threads.map(({ id, title, active_run_id }) => [{ thread: id }, title || "Untitled", !!active_run_id]),
-  );
-  show(
-    "streams",
-    streams.map(({ name }) => [{ stream: name }, name, false]),
-  );
-}
-
-function show(id, items) {
-  $(id).parentElement.hidden = !items.length;
-  refill($(id), items, () => items.map(link));
-  for (const a of $(id).querySelectorAll("a")) a.ariaCurrent = a.hash === location.hash ? "page" : null;
-}
-
-function link([place, title, running]) {
-  const pulse = running && h("span.pulse", { role: "img", ariaLabel: "running" });
-  return h("li", {}, h("a", { href: `#${new URLSearchParams(place)}`, title }, h("span", {}, title), pulse));
-}

@@ -1,38 +1,50 @@
-// A thread. The page keeps nothing: all that it shows is read from the service, so a reload misses nothing.
+// The view of a thread. All that it shows is read from the service, so a reload misses nothing.
 
-import { follow, get, request } from "./api.js";
-import { $, action, complain, fill, h, refill } from "./dom.js";
-import { showTitle, showTotals, stick } from "./frame.js";
-import { Turn } from "./turn.js";
+import { get, ignoring, insist, newRunId } from "./api.js";
+import { openComposer, restoreDraft, takeDraft } from "./composer.js";
+import { $, action, batched, complain, decisive, fill, h, refill } from "./dom.js";
+import { follow } from "./follow.js";
+import { spend, tokens } from "./format.js";
+import { clear, showCost, showTitle, stickToEnd } from "./frame.js";
+import { outbox } from "./outbox.js";
+import { showQueue } from "./queue.js";
+import { askForName } from "./rename.js";
+import { Subagents } from "./subagents.js";
+import { Turn, message } from "./turn.js";
 
 const AT_ONCE = 20; // turns; earlier ones are read when they are asked for
-const PAUSES = {
-  failed: "the last turn failed",
-  cancelled: "you stopped",
-  quota_exceeded: "the quota is spent",
-};
+const CHANGES_STATUS = ["approval_requested", "approval_settled", "user_input_request", "user_input_settled", "result"];
 
 export class Thread {
-  #id;
+  #id; // null until the first message has made the thread
   #signal;
   #refresh;
-  #thread = { runs: [] };
+  #thread = { runs: [], queue: [] };
   #turns = new Map(); // by run id
-  #hidden; // how many of the first runs are not shown
-  #earlier = h("button.earlier", { onclick: () => this.#showEarlier() }, "Show earlier turns");
+  #subagents = new Subagents();
+  #skipped = null; // how many of the first runs are not shown
+  #welcome = notice("What shall we work on?", "OpenCode does the work. You see each step, and decide when it asks.");
+  #earlier = h("button.earlier", { hidden: true, onclick: () => this.#showEarlier() }, "Show earlier turns");
+  #list = h("div.turns");
+  #again = h("div.again");
+  #unsent = h("div.turns");
 
-  /** With no `id`, the first message makes the thread. `refresh` has the whole page brought up to date. */
-  constructor(id, signal, refresh) {
-    [this.#id, this.#signal, this.#refresh] = [id, signal, refresh];
-    $("composer").hidden = false;
-    $("composer").onsubmit = action(() => this.#send());
-    $("stop").onclick = action(() => this.#change("POST", `chat/${this.#thread.active_run_id}/cancel`));
-    $("rename").onclick = action(() => this.#rename());
+  constructor({ place, signal, refresh }) {
+    this.#id = place.get("thread") || null;
+    this.#signal = signal;
+    this.#refresh = refresh;
+    showTitle(this.#id ? "Thread" : "New thread");
+    fill($("transcript"), [this.#welcome, this.#earlier, this.#list, this.#again, this.#unsent]);
+    openComposer(this.#id, (draft) => {
+      stickToEnd();
+      outbox.add(this.#id, draft);
+    });
+    outbox.onChange = () => this.#showUnsent();
+    outbox.onSent = (from, thread) => this.#sent(from, thread);
+    $("stop").onclick = action(() => this.#stop());
+    $("rename").onclick = () => askForName(this.#thread.title, (title) => this.#rename(title));
     $("delete").onclick = action(() => this.#delete());
-    if (id) return;
-    showTitle("New thread");
-    const hint = "OpenCode does the work. You see each step, and decide when it asks.";
-    fill($("transcript"), [h("div.welcome", {}, h("h2", {}, "What shall we work on?"), h("p", {}, hint))]);
+    this.#showUnsent();
   }
 
   get #path() {
@@ -41,102 +53,154 @@ export class Thread {
 
   async sync() {
     if (!this.#id) return;
-    const thread = await get(this.#path, this.#signal);
-    const queue = thread.queue.length ? await get(`${this.#path}/queue`, this.#signal) : [];
+    const thread = await get(this.#path, this.#signal).catch(ignoring("not_found"));
+    if (!thread) return this.#showGone();
+    const queue = thread.queue.length > 0 ? await get(`${this.#path}/queue`, this.#signal) : [];
     this.#thread = thread;
-    this.#hidden ??= Math.max(0, thread.runs.length - AT_ONCE);
-    showTitle(thread.title || "Untitled");
+    this.#skipped ??= Math.max(0, thread.runs.length - AT_ONCE);
+    showTitle(thread.title || "Untitled", thread.status);
     $("rename").hidden = $("delete").hidden = false;
     $("stop").hidden = !thread.active_run_id;
+    showQueue(this.#path, queue, thread.paused, this.#refresh);
     this.#showRuns();
-    this.#showQueue(queue, thread.paused);
+    this.#showUnsent();
+    this.#showRegenerate();
+    await this.#closeSettledAsks();
   }
 
   #showRuns() {
-    const runs = this.#thread.runs.slice(this.#hidden);
-    for (const [id, { section }] of this.#turns) {
-      if (!runs.some((run) => run.id === id)) section.remove(); // regenerated
+    const runs = this.#thread.runs.slice(this.#skipped);
+    const current = new Set(runs.map(({ id }) => id));
+    for (const [id, turn] of this.#turns) {
+      if (current.has(id)) continue;
+      turn.element.remove(); // it was regenerated
+      this.#turns.delete(id);
     }
     let next = null;
     for (const run of runs.toReversed()) {
-      if (!this.#turns.has(run.id)) $("transcript").insertBefore(this.#open(run), next);
-      next = this.#turns.get(run.id).section;
+      if (!this.#turns.has(run.id)) this.#list.insertBefore(this.#open(run).element, next);
+      next = this.#turns.get(run.id).element;
     }
-    if (!this.#hidden) this.#earlier.remove();
-    else if ($("transcript").firstChild !== this.#earlier) $("transcript").prepend(this.#earlier);
-    this.#showTotals();
+    this.#earlier.hidden = this.#skipped === 0;
+    this.#showCost();
   }
 
   #showEarlier() {
-    stick(false);
-    this.#hidden = Math.max(0, this.#hidden - AT_ONCE);
+    stickToEnd(false);
+    this.#skipped = Math.max(0, this.#skipped - AT_ONCE);
     this.#showRuns();
   }
 
+  /** Returns the turn of a run, and follows its events. */
   #open(run) {
-    const turn = new Turn(async (verb, body) => {
-      await request("POST", `tool-call/${verb}`, { run_id: run.id, ...body });
-      $("scroller").focus({ preventScroll: true });
-    });
-    const prompt = run.message !== null && h("p.prompt", { dir: "auto" }, run.message);
-    const section = h("section.run", {}, prompt, turn.element);
-    this.#turns.set(run.id, { turn, section });
-    follow(`chat/${run.id}/stream`, 0, this.#signal, (event) => {
+    const turn = new Turn(this.#subagents, (verb, fields) => this.#decide(run, verb, fields));
+    if (run.message !== null) turn.showPrompt({ text: run.message, files: run.files });
+    this.#turns.set(run.id, turn);
+    const take = (event) => {
       turn.take(event);
-      if (["usage", "todo_list_updated", "result"].includes(event.type)) this.#showTotals();
-    }).then(() => run.status === "running" && this.#refresh(), complain);
-    return section;
+      if (event.type === "usage" || event.type === "result") this.#showCost();
+      if (event.type === "result") this.#showRegenerate();
+      if (run.status === "running" && CHANGES_STATUS.includes(event.type)) this.#refresh();
+    };
+    follow(`chat/${run.id}/stream`, { signal: this.#signal, take, done: () => turn.result })
+      .catch(ignoring("not_found")) // the thread was deleted, which `sync` will show
+      .catch(complain);
+    return turn;
   }
 
-  #showTotals() {
-    const { runs } = this.#thread;
-    const turns = runs.map((run) => this.#turns.get(run.id)?.turn);
-    const usages = runs.flatMap((run, index) => turns[index]?.usages ?? [run.usage]);
-    showTotals(usages, turns.findLast((turn) => turn?.todos)?.todos);
+  /** The ledger has all that was spent, but is only polled. The events are quicker, so the greater counts. */
+  #showCost = batched(() => {
+    if (this.#signal.aborted || !this.#id) return;
+    const ledger = [this.#thread.usage];
+    const events = this.#thread.runs.flatMap((run) => this.#turns.get(run.id)?.usages ?? [run.usage]);
+    showCost(spend(tokens(events) > tokens(ledger) ? events : ledger));
+  });
+
+  #showUnsent() {
+    const { runs, queue } = this.#thread;
+    const arrived = new Set([...runs.map(({ id }) => id), ...queue]);
+    const entries = outbox.to(this.#id).filter(({ id }) => !arrived.has(id));
+    const unsent = (entry) => {
+      const cancel = decisive("button.quiet", "Cancel", () => outbox.withdraw(entry));
+      return h("div.unsent", {}, message(entry), h("p.hint", {}, "Sending…", cancel));
+    };
+    this.#welcome.hidden = Boolean(this.#id) || entries.length > 0;
+    refill(this.#unsent, entries.map(({ id }) => id), () => entries.map(unsent));
   }
 
-  #showQueue(queue, paused) {
-    const button = (label, method, path) =>
-      h("button.quiet", { onclick: action(() => this.#change(method, path)) }, label);
-    const row = (name, gist, control) =>
-      h("p", {}, h("span.name", {}, name), h("span.gist", {}, gist), control);
-    $("queue").hidden = !queue.length;
-    refill($("queue"), [queue, paused], () => [
-      paused &&
-        row("Paused", `because ${PAUSES[paused]}`, button("Resume", "POST", `${this.#path}/queue/resume`)),
-      ...queue.map((run) => row("Queued", run.message, button("Remove", "DELETE", `queue/${run.id}`))),
+  #showRegenerate() {
+    const { runs, active_run_id } = this.#thread;
+    const result = !active_run_id && this.#turns.get(runs.at(-1)?.id)?.result;
+    const button = (label, options) => decisive("button.quiet", label, () => this.#regenerate(options));
+    refill(this.#again, [runs.at(-1)?.id, Boolean(result)], () => [
+      result && button("Regenerate", {}),
+      result?.changes?.length > 0 && button("Undo its changes and regenerate", { revert: true }),
     ]);
   }
 
-  async #send() {
-    const message = $("message").value;
-    if (!message.trim()) return;
-    $("message").value = "";
-    try {
-      const response = await request("POST", "chat", { message, thread_id: this.#id });
-      response.body.cancel(); // the run is followed like any other, once it is the thread's
-      stick();
-      if (this.#id) this.#refresh();
-      else location.hash = new URLSearchParams({ thread: response.headers.get("X-Agent-Thread-Id") });
-    } catch (error) {
-      $("message").value = message + $("message").value;
-      throw error;
+  /** Closes the cards that someone has decided, where the run's log does not say so yet. */
+  async #closeSettledAsks() {
+    const asks = this.#turns.get(this.#thread.active_run_id)?.asks;
+    const shown = asks?.waiting ?? [];
+    if (shown.length === 0) return;
+    const open = (await get("asks", this.#signal)).map(({ request }) => request.request_id);
+    for (const id of shown) if (!open.includes(id)) asks.close(id);
+  }
+
+  /** Shows that the thread is deleted. What was being written is kept, for a new thread. */
+  #showGone() {
+    const draft = takeDraft(this.#id);
+    restoreDraft(null, draft);
+    this.#id = null;
+    clear();
+    showTitle("No such thread");
+    const hint = draft.text ? "What you were writing is kept in a new thread." : "It may have been deleted.";
+    const gone = notice("This thread does not exist", hint, h("a.button", { href: "#" }, "Start a new thread"));
+    fill($("transcript"), [gone]);
+  }
+
+  /** Follows a first message to the thread that it made, and takes along what has been typed since. */
+  async #sent(from, thread) {
+    if (from === null && this.#id === null && !this.#signal.aborted) {
+      restoreDraft(thread, takeDraft(null));
+      history.replaceState(null, "", `#${new URLSearchParams({ thread })}`);
+      this.#id = thread;
+      openComposer(thread);
     }
+    await this.#refresh();
   }
 
-  async #change(method, path, body) {
-    await request(method, path, body);
-    this.#refresh();
+  /** Sends a decision, and returns false if the ask was settled already. */
+  async #decide(run, verb, fields) {
+    const body = { run_id: run.id, ...fields };
+    return Boolean(await insist("POST", `tool-call/${verb}`, { body }).catch(ignoring("too_late")));
   }
 
-  async #rename() {
-    const title = prompt("Name of this thread", this.#thread.title);
-    if (title) await this.#change("PATCH", this.#path, { title });
+  async #stop() {
+    if (matchMedia("(hover: hover)").matches) $("message").focus();
+    await insist("POST", `chat/${this.#thread.active_run_id}/cancel`);
+    await this.#refresh();
+  }
+
+  async #regenerate(options) {
+    const response = await insist("POST", `${this.#path}/regenerate`, { body: { run_id: newRunId(), ...options } });
+    response.body.cancel();
+    stickToEnd();
+    await this.#refresh();
+  }
+
+  async #rename(title) {
+    await insist("PATCH", this.#path, { body: { title } });
+    await this.#refresh();
   }
 
   async #delete() {
     if (!confirm("Delete this thread and its history?")) return;
-    await request("DELETE", this.#path);
-    location.hash = "";
+    await insist("DELETE", this.#path).catch(ignoring("not_found"));
+    if (!this.#signal.aborted) location.hash = "";
   }
+}
+
+function notice(title, text, ...more) {
+  return h("div.welcome", {}, h("h2", {}, title), h("p", {}, text), more);
 }

@@ -1,123 +1,162 @@
-// One turn, drawn from its events.
+// One turn, drawn from its events: the prompt, what the agents did, what they ask, and how it ended.
 
-import { Activity, folded } from "./activity.js";
-import { Approval, Form } from "./asks.js";
-import { announce, h } from "./dom.js";
-import { asText, spend } from "./format.js";
+import { Activity } from "./activity.js";
+import { Asks } from "./asks.js";
+import { changedFiles } from "./diff.js";
+import { announce, fill, folded, h, icon } from "./dom.js";
+import { asText, duration, moment, spend } from "./format.js";
+import { markdown } from "./markdown.js";
+import { Todos } from "./todos.js";
 
-const ENDINGS = { aborted: "Stopped", declined: "Stopped: a request was declined", failed: "Failed" };
+// The icon and the words for each status. `unfinished` is the page's own, for a turn that has no result.
+const ENDINGS = {
+  completed: ["done", "Completed"],
+  aborted: ["stopped", "Stopped"],
+  declined: ["stopped", "Stopped: a request was declined"],
+  failed: ["failed", "Failed"],
+  unfinished: ["stopped", "No ending was recorded"],
+};
+
+/** Returns a person's message, with the names of its files. */
+export function message({ text, files }) {
+  const chips = files.map((name) => h("li.chip", {}, name));
+  const attached = chips.length > 0 && h("ul.chips", { ariaLabel: "Attached files" }, chips);
+  return h("div.message", {}, text && h("p.prompt", { dir: "auto" }, text), attached);
+}
 
 export class Turn {
   usages = [];
-  todos = null;
-  ended = false;
+  result = null;
   #root = new Activity();
-  #agents = new Map([[null, this.#root]]);
-  #cards = new Map();
+  #activities = new Map([[null, this.#root]]); // by task id
   #components = new Map();
-  #open = h("div.asks"); // below everything else, so that an ask from deep in the tree is never hidden
-  #status = h("p.status", {}, "Working");
-  #decide;
-  element = h("article.turn", {}, this.#root.element, this.#open, this.#status);
+  #subagents;
+  #prompt = h("div.asked");
+  #prompted = false;
+  #todos = new Todos();
+  #status = h("p.status", {}, h("span.pulse"), "Working");
+  #began = null;
+  #model = null;
 
-  constructor(decide) {
-    this.#decide = decide;
+  /** All turns of a conversation share one `Subagents`. For `decide`, see `Asks`. */
+  constructor(subagents, decide = null) {
+    this.#subagents = subagents;
+    this.asks = new Asks(decide);
+    const parts = [this.#prompt, this.#root.element, this.#todos.element, this.asks.element, this.#status];
+    this.element = h("article.turn", {}, parts);
+  }
+
+  /** Shows the message that the turn answers, ahead of the `user_message` event that repeats it. */
+  showPrompt(prompt) {
+    fill(this.#prompt, [message(prompt)]);
   }
 
   take(event) {
-    const agent = this.#agent(event.subagent_task_id);
+    const task = event.subagent_task_id;
+    const activity = this.#activity(task);
+    const call = () => activity.call(event.tool_use_id, event.tool_name);
+    this.#began ??= event.time;
     switch (event.type) {
+      case "user_message":
+        return task || this.#userMessage(event); // a subagent's brief is in the input of its call
+      case "step_started":
+        return task || (this.#model = event.model);
       case "text_delta":
       case "thinking":
-        return agent.write(event);
+        return activity.write(event);
       case "assistant_message":
-        return agent.settle();
+        return activity.endMessage();
       case "tool_input_started":
-        return agent.call(event.tool_use_id, event.tool_name);
+        return call();
       case "tool_use":
-        return this.#use(agent, event);
+        call().update({ use: event });
+        if (event.tool_name === "todowrite" && !task) call().update({ hidden: true });
+        return this.asks.showInput(event);
+      case "tool_output":
+        return call().print(event.output);
       case "tool_result":
-        return agent.call(event.tool_use_id, event.tool_name).end(event);
+        return call().update({ result: event });
       case "subagent_started":
-        return agent.call(event.task_id).delegate(this.#agent(event.task_id), event.agent);
       case "subagent_completed":
-        this.#agents.get(event.task_id)?.stop();
-        return agent.find(event.task_id)?.delegated(event);
+        return this.#subagent(activity, event);
       case "todo_list_updated":
-        return agent === this.#root && (this.todos = event.items);
+        return task || this.#todos.show(event.items);
       case "usage":
         return this.usages.push(event.usage);
       case "approval_requested":
-        return this.#ask(new Approval(event, this.#decide)).show(agent.find(event.tool_use_id)?.input ?? {});
       case "user_input_request":
-        agent.find(event.tool_use_id)?.hide();
-        return this.#ask(new Form(event, this.#decide));
+        return this.asks.add(event, activity, task && this.#subagents.facts(task));
       case "approval_settled":
       case "user_input_settled":
-        return this.#settle(agent, event);
+        return this.asks.settle(event);
       case "retry":
-        return agent.add(h("p.note", {}, `Retry ${event.attempt}: ${event.message}`));
+        return activity.add(h("p.note", {}, `Retry ${event.attempt}: ${event.message}`));
       case "warning":
-        return agent.add(h("p.note", {}, event.message));
+        return activity.add(h("p.note", {}, event.message));
       case "compaction":
-        return agent.add(folded("reasoning", "Conversation summarised", h("div.text", {}, event.summary)));
+        return activity.add(folded("reasoning", "Conversation summarised", h("div.text", {}, markdown(event.summary))));
       case "ui":
-        return this.#component(agent, event);
+        return this.#component(activity, event);
       case "result":
         return this.#end(event);
     }
   }
 
-  /** A subagent that began before this turn has no call to hang from, and gets a row of its own. */
-  #agent(task) {
-    if (!this.#agents.has(task)) {
-      const child = new Activity();
-      const parent = [...this.#agents.values()].find((agent) => agent.find(task)) ?? this.#root;
-      this.#agents.set(task, child);
-      parent.call(task).delegate(child);
+  /** Ends a turn whose result will never come, because the session's next turn has begun. */
+  abandon() {
+    if (!this.result) this.#end({ status: "unfinished" });
+  }
+
+  /** Returns an agent's activity. A subagent that began in an earlier turn gets a new row in this one. */
+  #activity(task, parent) {
+    if (!this.#activities.has(task)) {
+      parent ??= [...this.#activities.values()].find((activity) => activity.find(task)) ?? this.#root;
+      const activity = new Activity();
+      this.#activities.set(task, activity);
+      parent.call(task).element.append(activity.element);
+      this.#subagents.attach(task, parent.call(task));
     }
-    return this.#agents.get(task);
+    return this.#activities.get(task);
   }
 
-  #use(agent, { tool_use_id, tool_name, input }) {
-    const call = agent.call(tool_use_id, tool_name);
-    call.begin(input);
-    if (tool_name === "todowrite" && agent === this.#root) call.hide();
-    for (const card of this.#cards.values()) if (card.request.tool_use_id === tool_use_id) card.show?.(input);
+  #userMessage(event) {
+    if (event.synthetic) return;
+    if (this.#prompted) this.#root.add(message(event));
+    else this.showPrompt(event);
+    this.#prompted = true;
   }
 
-  #ask(card) {
-    this.#cards.set(card.request.request_id, card);
-    this.#open.append(card.element);
-    announce(card.element.ariaLabel);
-    return card;
+  #subagent(parent, event) {
+    const activity = this.#activity(event.task_id, parent);
+    this.#subagents.take(event);
+    if (event.type === "subagent_completed") activity.stop();
   }
 
-  #settle(agent, event) {
-    const card = this.#cards.get(event.request_id);
-    if (!card) return;
-    this.#cards.delete(event.request_id);
-    card.element.remove();
-    const call = card instanceof Approval && agent.find(card.request.tool_use_id);
-    if (call) call.note(event.decision);
-    else agent.add(card.outcome(event));
-    announce("");
-  }
-
-  #component(agent, { id, component, props }) {
+  #component(activity, { id, component, props }) {
     const element = folded("reasoning", component, h("pre.output", {}, asText(props)));
     if (this.#components.has(id)) this.#components.get(id).replaceWith(element);
-    else agent.add(element);
+    else activity.add(element);
     this.#components.set(id, element);
   }
 
-  #end({ status, usage, error }) {
-    this.ended = true;
-    this.usages = [usage];
-    for (const agent of this.#agents.values()) agent.stop();
+  #end(result) {
+    const { status, usage, error, background = [], changes, value, truncated, duration_ms } = result;
+    const [state, words] = ENDINGS[status];
+    this.result = result;
+    if (usage) this.usages = [usage];
+    for (const id of this.asks.waiting) this.asks.close(id, { decision: "unanswered" });
+    for (const [task, activity] of this.#activities) if (!background.includes(task)) activity.stop(background);
     this.element.dataset.status = status;
-    if (status === "failed" && error) this.#status.before(h("p.failure", {}, error.message));
-    this.#status.textContent = [ENDINGS[status], spend(this.usages)].filter(Boolean).join(" · ");
-    announce(ENDINGS[status] ?? "The answer is complete.");
+    const closing = [
+      value !== null && value !== undefined && h("pre.output", {}, asText(value)),
+      changes?.length > 0 && changedFiles(changes),
+      truncated && h("p.note", {}, "The answer is cut short, because the model reached its output limit."),
+      status === "failed" && error && !truncated && h("p.failure", {}, error.message),
+    ];
+    this.#status.before(...closing.filter(Boolean));
+    const facts = [moment(this.#began), duration(duration_ms), this.#model, spend(this.usages)];
+    const details = h("span", {}, h("span.name", {}, words), facts.map((fact) => fact && ` · ${fact}`));
+    fill(this.#status, [icon(state, ""), details]);
+    announce(words);
   }
 }

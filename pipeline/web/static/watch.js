@@ -1,64 +1,85 @@
-// A stream that something else is writing, read-only. It can hold the turns of many sessions at once.
+// The view of a stream that something else writes. It can hold millions of events, so it is read from near
+// its end, and from further back when the user asks for earlier turns.
 
-import { follow, get } from "./api.js";
-import { $, complain, h } from "./dom.js";
-import { showTitle, showTotals } from "./frame.js";
-import { Turn } from "./turn.js";
+import { get } from "./api.js";
+import { $, batched, complain, fill, h } from "./dom.js";
+import { follow } from "./follow.js";
+import { plural, spend } from "./format.js";
+import { isAtEnd, keepingPlace, showCost, showTitle } from "./frame.js";
+import { AT_ONCE, Transcript } from "./transcript.js";
 
-const RECENT = 20_000; // events; a stream can hold millions
-const SHOWN = 500; // turns; the page can stay open for weeks
+const RECENT = 20_000; // events that are read at first
+const STALE = 1000; // turns; a page that has stayed open for this many starts afresh, to free their memory
 
 export class Watch {
-  #turns = new Map(); // the latest of each root session
-  #usages = new Map(); // by call id, since two writers may log the same call
-  #todos = null;
+  #name;
+  #signal;
+  #reach = RECENT; // how many events from the end are read
+  #wanted = AT_ONCE; // how many turns are drawn
+  #reading = null; // aborts the read under way
+  #transcript = null;
 
-  constructor(name, signal) {
-    showTitle(name);
-    this.#follow(name, signal).catch(complain);
+  constructor({ place, signal }) {
+    this.#name = place.get("stream");
+    this.#signal = signal;
+    showTitle(this.#name);
   }
 
-  sync() {}
-
-  async #follow(name, signal) {
-    const head = (await get("streams", signal)).find((stream) => stream.name === name);
-    if (!head) throw new Error("There is no such stream.");
-    const after = Math.max(head.first - 1, head.last - RECENT);
-    const skipped = after ? ` The first ${after.toLocaleString("en")} events are not shown or counted.` : "";
-    $("transcript").append(h("p.note", {}, `A read-only view of this stream.${skipped}`));
-    await follow(`streams/follow?${new URLSearchParams({ name })}`, after, signal, (event) =>
-      this.#take(event),
-    );
+  /** Starts to read, unless that is under way. So a stream that failed, or was not there yet, is tried again. */
+  async sync() {
+    if (this.#transcript?.shown > this.#wanted + STALE && isAtEnd()) this.#stop();
+    if (this.#reading) return;
+    const [head] = await get(`streams?${this.#query}`, this.#signal);
+    if (this.#reading) return;
+    if (head) this.#read(head);
+    else fill($("transcript"), [h("p.note", {}, "There is no such stream yet. It will show here once there is.")]);
   }
 
-  #take(event) {
-    const session = event.root_session_id;
-    const atRoot = !event.subagent_task_id;
-    if (event.type === "usage") this.#usages.set(event.call_id, event.usage);
-    if (event.type === "todo_list_updated" && atRoot) this.#todos = event.items;
-    if (["usage", "todo_list_updated"].includes(event.type)) showTotals([...this.#usages.values()], this.#todos);
-    if (!session) return event.message && this.#show(h("p.note", {}, event.message));
-    const { turn, heading } = this.#turn(session, event);
-    turn.take(event);
-    if (event.type === "title" && atRoot) heading.textContent = event.title;
+  get #query() {
+    return new URLSearchParams({ name: this.#name });
   }
 
-  /** A title or a background subagent can trail after a result, and does not begin a turn. */
-  #turn(session, { type }) {
-    const latest = this.#turns.get(session);
-    if (latest && !(latest.turn.ended && ["run_started", "turn_started"].includes(type))) return latest;
-    const turn = new Turn(null);
-    const heading = h("h2.session", {}, latest?.heading.textContent ?? session);
-    const section = h("section.run", {}, heading, turn.element);
-    this.#turns.set(session, { turn, heading, section });
-    this.#show(section);
-    return { turn, heading };
+  #stop() {
+    this.#reading?.abort();
+    this.#reading = null;
   }
 
-  #show(element) {
-    $("transcript").append(element);
-    if ($("transcript").childElementCount <= SHOWN + 1) return;
-    $("transcript").children[1].remove(); // the first says what this view is
-    for (const [session, { section }] of this.#turns) if (!section.isConnected) this.#turns.delete(session);
+  #read(head) {
+    const after = Math.max(head.first - 1, head.last - this.#reach);
+    const earlier = after >= head.first ? () => this.#readEarlier() : null;
+    const transcript = new Transcript({ earlier });
+    this.#reading = new AbortController();
+    const signal = AbortSignal.any([this.#signal, this.#reading.signal]);
+    const showTotal = batched(() => signal.aborted || showCost(total(transcript.usages, after)));
+    const take = (event) => {
+      transcript.take(event);
+      if (event.type === "usage") showTotal();
+    };
+    const caughtUp = () => {
+      const draw = () => {
+        transcript.show(this.#wanted);
+        fill($("transcript"), [h("p.note", {}, "A read-only view of this stream."), transcript.element]);
+      };
+      if (this.#transcript && !isAtEnd()) keepingPlace(draw);
+      else draw();
+      this.#transcript = transcript;
+      showTotal();
+    };
+    follow(`streams/follow?${this.#query}`, { after, signal, take, caughtUp }).catch(() => {
+      if (!signal.aborted) this.#stop(); // the stream was deleted, or its start has expired
+    });
   }
+
+  #readEarlier() {
+    this.#reach *= 2;
+    this.#wanted = this.#transcript.shown + AT_ONCE;
+    this.#stop();
+    this.sync().catch(complain);
+  }
+}
+
+/** Returns the header's total, which says so if it leaves out the stream's first `skipped` events. */
+function total(usages, skipped) {
+  if (!skipped) return spend(usages);
+  return `${spend(usages) || "Nothing spent"}, not counting ${plural(skipped, "earlier event")}`;
 }

@@ -1,0 +1,13 @@
+// The views of the page. The address chooses one by its key, as in `#thread=ID`.
+//
+// A view is a class. It is made with `{place, signal, refresh}`: the address as URLSearchParams, a signal that
+// aborts when the user leaves, and a function that brings the whole page up to date. Its `sync()` is awaited
+// at once, and then every few seconds. A view with a `label` shows the store, and has a link in the navigation.
+
+import { Thread } from "./thread.js";
+import { Watch } from "./watch.js";
+
+export const VIEWS = [
+  { key: "thread", View: Thread },
+  { key: "stream", View: Watch },
+];
