@@ -17,6 +17,7 @@ const CHANGES_STATUS = ["approval_requested", "approval_settled", "user_input_re
 
 export class Thread {
   #id; // null until the first message has made the thread
+  #gone = false;
   #signal;
   #refresh;
   #thread = { runs: [], queue: [] };
@@ -52,7 +53,7 @@ export class Thread {
   }
 
   async sync() {
-    if (!this.#id) return;
+    if (!this.#id || this.#gone) return;
     const thread = await get(this.#path, this.#signal).catch(ignoring("not_found"));
     if (!thread) return this.#showGone();
     const queue = thread.queue.length > 0 ? await get(`${this.#path}/queue`, this.#signal) : [];
@@ -110,7 +111,7 @@ export class Thread {
 
   /** The ledger has all that was spent, but is only polled. The events are quicker, so the greater counts. */
   #showCost = batched(() => {
-    if (this.#signal.aborted || !this.#id) return;
+    if (this.#signal.aborted || this.#gone) return;
     const ledger = [this.#thread.usage];
     const events = this.#thread.runs.flatMap((run) => this.#turns.get(run.id)?.usages ?? [run.usage]);
     showCost(spend(tokens(events) > tokens(ledger) ? events : ledger));
@@ -151,7 +152,7 @@ export class Thread {
   #showGone() {
     const draft = takeDraft(this.#id);
     restoreDraft(null, draft);
-    this.#id = null;
+    this.#gone = true;
     clear();
     showTitle("No such thread");
     const hint = draft.text ? "What you were writing is kept in a new thread." : "It may have been deleted.";
