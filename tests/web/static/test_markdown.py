@@ -2,15 +2,24 @@
 
 CASES = {
     "## The `plan`": "<h3>The <code>plan</code></h3>",
-    "**a** *b* _c_ ~~d~~ **e *f***": "<p><strong>a</strong> <em>b</em> <em>c</em> <s>d</s> <strong>e <em>f</em></strong></p>",
+    "**a** *b* _c_ ~~d~~ **e *f***": (
+        "<p><strong>a</strong> <em>b</em> <em>c</em> <s>d</s> <strong>e <em>f</em></strong></p>"
+    ),
     "2 ** 3 * 4, snake_case_name, __init__, *.py and src/**/*.js": None,
     "<b onclick=1>&amp;</b>": "<p>&lt;b onclick=1&gt;&amp;amp;&lt;/b&gt;</p>",
     "\\*a\\* ``b`c``": "<p>*a* <code>b`c</code></p>",
     "[it](javascript:f(1))": '<p><span>it<span class="url"> (javascript:f(1))</span></span></p>',
-    "Steps:\n- a\n  - b\n- [x] c": "<p>Steps:</p><ul><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>☑ c</p></li></ul>",
-    "3. a\n\n   ```sh\n   # **b**\n\n   ```\n\n4. c": '<ol start="3"><li><p>a</p><pre><code># **b**\n</code></pre></li><li><p>c</p></li></ol>',
+    "Steps:\n- a\n  - b\n- [x] c": (
+        "<p>Steps:</p><ul><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>☑ c</p></li></ul>"
+    ),
+    "3. a\n\n   ```sh\n   # **b**\n\n   ```\n\n4. c": (
+        '<ol start="3"><li><p>a</p><pre><code># **b**\n</code></pre></li><li><p>c</p></li></ol>'
+    ),
     "> a\n> b\n\n---": "<blockquote><p>a\nb</p></blockquote><hr>",
-    "a | b\n--|-:\n`c` | d\\|e": '<div class="table"><table><thead><tr><th>a</th><th class="right">b</th></tr></thead><tbody><tr><td><code>c</code></td><td class="right">d|e</td></tr></tbody></table></div>',
+    "a | b\n--|-:\n`c` | d\\|e": (
+        '<div class="table"><table><thead><tr><th>a</th><th class="right">b</th></tr></thead>'
+        '<tbody><tr><td><code>c</code></td><td class="right">d|e</td></tr></tbody></table></div>'
+    ),
     "```\nleft open": "<pre><code>left open</code></pre>",
 }
 RENDER = """async ([text, size]) => {

@@ -99,7 +99,7 @@ async def test_a_turns_changed_files_unfold_to_their_diffs_however_long(service,
     patch = "--- a\n+++ b\n@@ -7,2 +7,2501 @@\n same\n--- a comment\n" + "+new\n" * 2500
     changes = oc.FileChange("a.sql", "modified", 2500, 1, patch), oc.FileChange("b.png", "added")
     page = await watching(visit, service, oc.Result(A, 1, "completed", changes=changes))
-    await expect(page.locator(".file summary")).to_have_text(["a.sql+2500−1", "b.pngnew file"])
+    await expect(page.locator(".file summary")).to_have_text(["a.sql+2500\N{MINUS SIGN}1", "b.pngnew file"])
     await page.get_by_text("a.sql").click()
     await button(page, "Show 502 more lines").click()
     await expect(page.locator("del")).to_have_text(["8--- a comment"])
