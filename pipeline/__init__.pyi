@@ -47,7 +47,8 @@ from .events.content import (
     ToolResultBlock as ToolResultBlock,
     ToolUseBlock as ToolUseBlock,
 )
-from .events.prices import Prices as Prices, Rate as Rate
+from .events.prices import Prices as Prices, PriceTable as PriceTable, Rate as Rate
+from .events.times import Moment as Moment
 from .events.types import (
     ApprovalRequested as ApprovalRequested,
     ApprovalSettled as ApprovalSettled,
@@ -92,7 +93,10 @@ from .rx.bridge import iterate as iterate
 from .rx.drain import drain as drain
 from .rx.sink import Sink as Sink
 from .sources.chunks import parse as parse
+from .sources.database.playback import Progress as Progress
+from .sources.database.reports import History as History
 from .sources.file import from_file as from_file
+from .sources.history import from_history as from_history
 from .sources.http import from_sse as from_sse
 from .storage.base import Store as Store
 from .storage.sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState

@@ -16,9 +16,9 @@ COMMANDS = {
     "demo": "Watch a real OpenCode work on a scripted model. Needs no key.",
     "run": "Run one turn.",
     "watch": "Follow running servers.",
-    "replay": "Play a recorded stream.",
+    "replay": "Play a recording, an export or a past session.",
     "tail": "Read a stream of a store.",
-    "usage": "Show what the model calls in a store cost.",
+    "usage": "Show what the model calls cost, on this machine or in a store.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
 }
 

@@ -1,71 +1,53 @@
-"""A recorded stream, such as `curl -N` saves."""
+"""A file as a source: a recorded stream, an export, or the output of a command."""
 
-import asyncio
+import codecs
+import json
 import os
-from collections.abc import AsyncGenerator, Generator, Iterator
-from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import nullcontext
 from io import BufferedReader, TextIOBase
 from itertools import chain
-from threading import Thread
 from typing import BinaryIO
 
-from reactivex import Observable, abc, defer, from_iterable
+from reactivex import Observable
 
 from opencode_rx.errors import FormatError, OptionError
-from opencode_rx.protocol.control import Malformed
-from opencode_rx.protocol.decode import Reader
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.rx.bridge import Pace, observe
+from opencode_rx.sources import forms
+from opencode_rx.sources.blocking import Batches, from_blocking
 
 Source = str | os.PathLike[str] | BinaryIO
 _CHUNK = 2**18
-_PREAMBLE = 2**20  # a recording has its first `data:` well before this many bytes
+_GZIP = b"\x1f\x8b"
 
 
 def from_file(source: Source, *, origin: str | None = None) -> Observable[Frame]:
-    """The frames of a file, by path or opened in binary. The origin is by default its name.
+    """Returns the frames of a file, which is given by its path or opened in binary.
 
-    Under `iterate` and `drain` it is read off the event loop, at its consumer's pace.
-    A plain `subscribe` reads it then and there.
+    The file holds OpenCode's event stream (as `data:` lines, JSON Lines or an array), or the output of
+    `opencode export`, of `opencode run --format json` or of our own `--json`. It may be in gzip, and in
+    UTF-16. Any other file fails with a `FormatError` that says what it seems to be.
+
+        await drain(from_file("turn.sse").pipe(op.standard()), sinks.Console())
+
+    Under `iterate` and `drain` it is read off the event loop, at its consumer's pace. A plain
+    `subscribe` reads it then and there. The `origin` of its events is by default its name.
     """
     name = (
         os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "file"))
     )
 
-    def batches() -> Generator[list[Frame], None, None]:
-        return _batches(source, name, origin or name)
+    def batches() -> Batches:
+        head, chunks = _peek(_chunks(source, name))
+        if head.startswith(_GZIP):
+            head, chunks = _peek(_unzipped(chunks, name))
+        encoding = json.detect_encoding(head)
+        if encoding != "utf-8":
+            head, chunks = _peek(text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
+        yield from forms.read(chunks, name, origin or name, forms.describe(head))
 
-    def frames(scheduler: abc.SchedulerBase) -> Observable[Frame]:
-        if isinstance(scheduler, Pace):
-            return observe(lambda: _off_the_loop(batches()), waits=True)
-        return from_iterable(frame for batch in batches() for frame in batch)
-
-    return defer(frames)
-
-
-def _batches(source: Source, name: str, origin: str) -> Generator[list[Frame], None, None]:
-    reader, chunks = Reader(origin), _chunks(source, name)
-    yield _opening(reader, chunks, name)
-    yield from map(reader.feed, chunks)
-    yield reader.close()
-
-
-def _opening(reader: Reader, chunks: Iterator[bytes], name: str) -> list[Frame]:
-    """Reads until a sound frame shows that this is a recording."""
-    frames: list[Frame] = []
-    size, promising = 0, False
-    for chunk in chain(chunks, [b""]):
-        frames += reader.feed(chunk) if chunk else reader.close()
-        if any(type(frame.body) is not Malformed or frame.body.kind != "malformed" for frame in frames):
-            return frames
-        size, promising = size + len(chunk), promising or b"data:" in chunk
-        if size > _PREAMBLE and (frames or not promising):  # else its first frame may be a huge one
-            break
-    raise FormatError(
-        f"{name} is not a recording of OpenCode's event stream: "
-        'it has no UTF-8 line like `data: {"type": ...}`.'
-    )
+    return from_blocking(batches)
 
 
 def _chunks(source: Source, name: str) -> Iterator[bytes]:
@@ -81,21 +63,28 @@ def _chunks(source: Source, name: str) -> Iterator[bytes]:
         raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from error
 
 
-async def _off_the_loop(batches: Generator[list[Frame], None, None]) -> AsyncGenerator[list[Frame], None]:
-    def step(done: Future[list[Frame] | None]) -> None:
-        if done.set_running_or_notify_cancel():
-            try:
-                done.set_result(next(batches, None))
-            except Exception as error:
-                done.set_exception(error)
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Returns enough of the first bytes to tell their encoding, and all the chunks again."""
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= 4:
+            break
+    return head, chain([head], chunks)
 
+
+def _unzipped(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Decompresses gzip in pieces of bounded size."""
+    unzip = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
-        while True:
-            done: Future[list[Frame] | None] = Future()
-            Thread(target=step, args=[done], daemon=True).start()  # a pool's would block exit on a quiet pipe
-            if (batch := await asyncio.wrap_future(done)) is None:
-                return
-            yield batch
-    finally:
-        with suppress(ValueError):  # it is in mid-read
-            batches.close()
+        for chunk in chunks:
+            while chunk:
+                if unzip.eof:  # `gzip >>` appends a member
+                    unzip = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                yield unzip.decompress(chunk, _CHUNK)
+                chunk = unzip.unused_data if unzip.eof else unzip.unconsumed_tail
+        yield unzip.flush()
+    except zlib.error as error:
+        raise FormatError(f"{name} is a damaged gzip file: {error}.") from error
+    if not unzip.eof:
+        raise FormatError(f"{name} is a gzip file that was cut short.")

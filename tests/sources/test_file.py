@@ -38,9 +38,8 @@ async def test_a_pipe_gives_its_frames_as_they_come():
         b'{"type":"result"}\n',
         b"data: [DONE]\n\n",
         bytes(2**22),
-        PATH.read_text().encode("utf-16"),
     ],
-    ids=["empty", "text", "json", "other stream", "zeros", "utf-16"],
+    ids=["empty", "text", "json", "other stream", "zeros"],
 )
 def test_a_file_that_is_no_recording_says_so(content):
     with pytest.raises(oc.FormatError, match="not a recording"):

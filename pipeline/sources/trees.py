@@ -1,0 +1,16 @@
+"""Groups stored sessions into trees."""
+
+from opencode_rx.protocol.past import Info
+
+
+def trees(sessions: list[Info]) -> dict[str, list[Info]]:
+    """Groups sessions by root, parents first. A subagent whose parent is not among them is a root."""
+    ids = {session.id for session in sessions}
+    children: dict[str | None, list[Info]] = {}
+    for session in sessions:
+        children.setdefault(session.parent_id if session.parent_id in ids else None, []).append(session)
+    found = {root.id: [root] for root in children.get(None, ())}
+    for tree in found.values():
+        for member in tree:  # which grows as we go
+            tree.extend(children.get(member.id, ()))
+    return found
