@@ -1,4 +1,7 @@
-"""A run as AG-UI 1.0 events. An ask is an interrupt, so one of our runs can be several of the protocol's."""
+"""Encodes a run as AG-UI 1.0 events.
+
+An ask is an interrupt, which ends a run of the protocol. So one of our runs can be several of those.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
@@ -21,16 +24,19 @@ _APPROVAL = {
     },
     "required": ["approved"],
 }
-Task = str | None  # a subagent's task id, which is its `subagentRunId`; None at the root
+_Task = str | None  # a subagent's task id, which is its `subagentRunId`; None at the root
 
 
 def to_ag_ui(
     thread_id: str, run_id: str, *, pause: Pause | None = None, after: str | None = None
 ) -> Callable[[Observable[ev.Event]], Observable[Chunk]]:
-    """The events of one run as AG-UI events.
+    """Turns the events of one run into AG-UI events.
 
-    The stream ends with an interrupt at an ask for which `pause` is true. To go on, give the run from
+    The stream ends with an interrupt at an ask for which `pause` is true. To go on, pipe the run from
     its start again, with that ask's request id as `after`.
+
+    Example:
+        server.run("Hello").events.pipe(to_ag_ui(thread_id, run_id), to_sse())
     """
     return encode(lambda: _AgUi({"threadId": thread_id, "runId": run_id}), pause, after)
 
@@ -39,11 +45,11 @@ class _AgUi(Encoder):
     def __init__(self, ids: Chunk) -> None:
         super().__init__()
         self._ids = ids
-        self._steps: dict[Task, str] = {}  # the message that each agent is writing
-        self._texts: dict[Task, tuple[type[ev.Delta], str]] = {}  # its open text or reasoning
-        self._calls: dict[str, Task] = {}  # begun, and not ended
-        self._subagents: dict[Task, Chunk] = {}  # how each running one was announced
-        self._usage: dict[str | None, Usage] = {}  # of this response, by model
+        self._steps: dict[_Task, str] = {}  # the message that each agent is writing
+        self._texts: dict[_Task, tuple[type[ev.Delta], str]] = {}  # its open text or reasoning
+        self._calls: dict[str, _Task] = {}  # begun, and not ended
+        self._subagents: dict[_Task, Chunk] = {}  # how each running one was announced
+        self._usage: dict[str | None, list[Usage]] = {}  # of this response, by model
 
     def start(self) -> Iterator[Chunk]:
         self._usage.clear()
@@ -92,11 +98,17 @@ class _AgUi(Encoder):
                 yield _event(
                     "ACTIVITY_SNAPSHOT", task, messageId=event.id, activityType=kind, content=content
                 )
+            case ev.ToolOutput():  # a snapshot replaces the one before it, as this event does
+                id = f"{event.tool_use_id}:output"
+                yield _event(
+                    "ACTIVITY_SNAPSHOT", task, messageId=id, activityType=event.type, content=details(event)
+                )
+            case ev.Custom() | ev.UnknownEvent():
+                pass  # their data is not for clients
             case _:
                 yield _event("CUSTOM", task, name=event.type, value=details(event))
         if isinstance(event, ev.UsageEvent):
-            before = self._usage.get(event.model)
-            self._usage[event.model] = before + event.usage if before else event.usage
+            self._usage.setdefault(event.model, []).append(event.usage)
 
     def present(self, ask: ev.Ask) -> Iterator[Chunk]:
         for task in list(self._texts):
@@ -116,7 +128,7 @@ class _AgUi(Encoder):
             outcome = {"type": "success" if result.status == "completed" else "cancelled"}
             yield self._finished(outcome=outcome, result=details(result))
 
-    def _start_text(self, task: Task, kind: type[ev.Delta], id: str) -> Iterator[Chunk]:
+    def _start_text(self, task: _Task, kind: type[ev.Delta], id: str) -> Iterator[Chunk]:
         self._texts[task] = kind, id
         if kind is ev.TextDelta:
             yield _event("TEXT_MESSAGE_START", task, messageId=id, role="assistant")
@@ -124,15 +136,17 @@ class _AgUi(Encoder):
             yield _event("REASONING_START", task, messageId=id)
             yield _event("REASONING_MESSAGE_START", task, messageId=id, role="reasoning")
 
-    def _end_text(self, task: Task) -> Iterator[Chunk]:
-        if task in self._texts:
-            kind, id = self._texts.pop(task)
-            ends = (
-                ["TEXT_MESSAGE_END"] if kind is ev.TextDelta else ["REASONING_MESSAGE_END", "REASONING_END"]
-            )
-            yield from (_event(end, task, messageId=id) for end in ends)
+    def _end_text(self, task: _Task) -> Iterator[Chunk]:
+        if task not in self._texts:
+            return
+        kind, id = self._texts.pop(task)
+        if kind is ev.TextDelta:
+            yield _event("TEXT_MESSAGE_END", task, messageId=id)
+        else:
+            yield _event("REASONING_MESSAGE_END", task, messageId=id)
+            yield _event("REASONING_END", task, messageId=id)
 
-    def _end_step(self, task: Task) -> Iterator[Chunk]:
+    def _end_step(self, task: _Task) -> Iterator[Chunk]:
         yield from self._end_text(task)
         if task in self._steps:
             yield _event("STEP_FINISHED", task, stepName=self._steps.pop(task))
@@ -149,7 +163,8 @@ class _AgUi(Encoder):
             yield _event(
                 "TOOL_CALL_ARGS", task, toolCallId=call, delta=msgspec.json.encode(event.input).decode()
             )
-            yield _event("TOOL_CALL_END", task, toolCallId=call)
+            metadata = known(kind=event.kind, target=event.target)
+            yield _event("TOOL_CALL_END", task, toolCallId=call, metadata=metadata or None)
 
     def _end_calls(self) -> Iterator[Chunk]:
         """Ends the calls that a model began and never finished."""
@@ -166,7 +181,7 @@ class _AgUi(Encoder):
         )
         return self._announce(event.task_id)
 
-    def _announce(self, task: Task) -> Chunk:
+    def _announce(self, task: _Task) -> Chunk:
         fields = self._subagents[task]
         if fields.get("parentSubagentRunId") not in self._subagents:  # a client refuses one it has not met
             fields.pop("parentSubagentRunId", None)
@@ -185,7 +200,7 @@ class _AgUi(Encoder):
             )
 
     def _leave(self, ask: ev.Ask | None) -> Iterator[Chunk]:
-        """A protocol run ends with nothing open."""
+        """Closes every open text, step, call and subagent, as the protocol requires at the end of a run."""
         for task in [*self._texts, *self._steps]:
             yield from self._end_step(task)
         yield from self._end_calls()
@@ -197,14 +212,15 @@ class _AgUi(Encoder):
         return {"type": "RUN_FINISHED", **self._ids, **fields, "usage": self._tokens()}
 
     def _tokens(self) -> list[Chunk]:
-        return [_tokens(model, usage) for model, usage in self._usage.items()]
+        return [_tokens(model, Usage.total(calls)) for model, calls in self._usage.items()]
 
 
-def _event(kind: str, task: Task, **fields: Any) -> Chunk:
+def _event(kind: str, task: _Task, **fields: Any) -> Chunk:
     return known(type=kind, subagentRunId=task, **fields)
 
 
 def _tool_result(event: ev.ToolResult) -> Chunk:
+    metadata = known(isError=event.is_error or None, exitCode=event.exit_code, durationMs=event.duration_ms)
     return _event(
         "TOOL_CALL_RESULT",
         event.subagent_task_id,
@@ -212,7 +228,7 @@ def _tool_result(event: ev.ToolResult) -> Chunk:
         toolCallId=event.tool_use_id,
         content=event.output,
         role="tool",
-        metadata={"isError": True} if event.is_error else None,
+        metadata=metadata or None,
     )
 
 
@@ -232,9 +248,12 @@ def _tokens(model: str | None, usage: Usage) -> Chunk:
 
 def _interrupt(ask: ev.Ask) -> Chunk:
     if isinstance(ask, ev.ApprovalRequested):
-        reason, message, schema = "tool_call", f"Allow {ask.action}: {', '.join(ask.resources)}?", _APPROVAL
+        reason = "tool_call"
+        message = f"Allow {ask.action}: {_subject(ask)}?"
+        schema = _APPROVAL
     else:
-        reason, message = "input_required", "\n".join(question.text for question in ask.questions)
+        reason = "input_required"
+        message = "\n".join(question.text for question in ask.questions)
         schema = {
             "type": "object",
             "properties": {question.id: _field(question) for question in ask.questions},
@@ -252,13 +271,23 @@ def _interrupt(ask: ev.Ask) -> Chunk:
     )
 
 
+def _subject(ask: ev.ApprovalRequested) -> str:
+    """Returns what is to be approved. The resources of a shell line leave out `cd` and redirections."""
+    command = ask.arguments.get("command")
+    if ask.action in ("shell", "bash") and isinstance(command, str):
+        return command
+    return ", ".join(ask.resources)
+
+
 def _field(question: Question) -> Chunk:
-    """A question as JSON Schema."""
+    """Returns the JSON Schema of a question's answer."""
     value: Chunk = {"type": question.kind if question.kind in ("number", "integer", "boolean") else "string"}
     if question.options:
         value["examples" if question.custom else "enum"] = [option.value for option in question.options]
+    if question.kind == "choices":
+        value = {"type": "array", "items": value}
     return known(
-        **({"type": "array", "items": value} if question.kind == "choices" else value),
+        **value,
         title=question.header or None,
         description=question.text,
         default=question.default,

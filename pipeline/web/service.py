@@ -128,7 +128,8 @@ class HasHeaders(Protocol):
 def bearer(token: str, actor: Actor) -> Callable[[HasHeaders], Actor | None]:
     """Returns an `actor` function for a single user, who sends `Authorization: Bearer <token>`.
 
-    >>> application(engine, bearer(os.environ["TOKEN"], Actor("owner")))
+    Example:
+        application(engine, bearer(os.environ["TOKEN"], Actor("owner")))
     """
     if not (token and token.isascii() and token.isprintable() and " " not in token):
         raise OptionError("A token is one or more printable ASCII characters, with no space.")

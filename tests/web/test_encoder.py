@@ -196,3 +196,56 @@ def test_a_form_is_described_to_an_ag_ui_client_as_json_schema():
             },
         },
     }
+
+
+CHANGE = oc.FileChange("a.py", "modified", 1, 1, "@@ -1 +1 @@\n-a\n+b\n")
+DETAILED = [
+    oc.TurnStarted(SCOPE, 1, directory="/inside"),
+    oc.UserMessage(SCOPE, 1, "msg_0", "Go", ("a.txt",)),
+    oc.StepStarted(SCOPE, 1, "msg_1", None, None),
+    oc.ToolUse(SCOPE, 1, "call", "bash", {"command": "cd a && make"}, "shell", "cd a && make"),
+    oc.ApprovalRequested(
+        SCOPE, 1, "per", "shell", ("make",), {"command": "cd a && make"}, "call", changes=(CHANGE,)
+    ),
+    oc.ApprovalSettled(SCOPE, 1, "per", "approved"),
+    oc.ToolOutput(SCOPE, 1, "call", "bash", "one"),
+    oc.ToolOutput(SCOPE, 1, "call", "bash", "one two"),
+    oc.Custom(SCOPE, 1, "audit", "inside"),
+    oc.UnknownEvent(SCOPE, 1, "later", {"secret": "inside"}),
+    oc.ToolResult(SCOPE, 1, "call", "bash", "one two three", False, 0, duration_ms=7),
+    oc.Result(SCOPE, 1, "completed", duration_ms=9, changes=(CHANGE,), value={"ok": None}),
+]
+
+
+async def detailed(client):
+    bodies = responses(ENCODERS[client], DETAILED, pause=True)
+    [outcome] = await drive(client, {"prompts": ["Go"], "responses": bodies})
+    assert (outcome["error"], outcome["warnings"]) == (None, []) and "inside" not in str(bodies)
+    return outcome
+
+
+async def test_the_ai_sdk_gets_the_prompt_live_output_changes_and_the_typed_answer():
+    chunks = through(DETAILED, to_ai_sdk())
+    assert [chunk["output"] for chunk in chunks if chunk.get("preliminary")] == ["one", "one two"]
+    [_, message] = (await detailed("ai_sdk"))["messages"]
+    parts = {part["type"]: part for part in message["parts"]}
+    call = parts["dynamic-tool"]
+    assert (call["output"], call.get("preliminary")) == ("one two three", None)
+    assert call["toolMetadata"] == {"kind": "shell", "target": "cd a && make"}
+    assert parts["data-user_message"]["data"]["files"] == ["a.txt"]
+    assert parts["data-changes"]["data"]["changes"][0]["patch"] == CHANGE.patch
+    assert (message["metadata"]["durationMs"], message["metadata"]["value"]) == (9, {"ok": None})
+
+
+async def test_an_ag_ui_client_gets_the_prompt_live_output_changes_and_the_typed_answer():
+    outcome = await detailed("ag_ui")
+    [interrupt], result = outcome["asked"], outcome["events"][-1]["result"]
+    assert interrupt["message"] == "Allow shell: cd a && make?"
+    assert interrupt["metadata"]["changes"] == result["changes"] and result["changes"][0]["path"] == "a.py"
+    assert (result["duration_ms"], result["value"]) == (9, {"ok": None})
+    events = {event.get("name", event["type"]): event for event in outcome["events"]}
+    assert events["user_message"]["value"]["text"] == "Go"
+    assert events["TOOL_CALL_END"]["metadata"]["kind"] == "shell"
+    assert events["TOOL_CALL_RESULT"]["metadata"] == {"exitCode": 0, "durationMs": 7}
+    assert [m["content"]["output"] for m in outcome["messages"] if m["role"] == "activity"] == ["one two"]
+    assert [m["content"] for m in outcome["messages"] if m["role"] == "user"] == ["Go"]

@@ -1,8 +1,10 @@
 """What a client is never told, on any route."""
 
 import json
+from typing import get_args
 
 import pytest
+from attrs import NOTHING, fields
 
 import opencode_rx as oc
 from opencode_rx.engine import Engine, Host
@@ -61,10 +63,36 @@ async def test_a_watched_stream_gives_out_no_more_than_a_run(service, store):
         ("connect ECONNREFUSED 127.0.0.1:8443", "connect ECONNREFUSED [address]"),
         ("No answer from https://inside:8443/v1?key=1. Try later.", "No answer from [address]. Try later."),
         ("Error: No agent\n    at load (/inside/a.js:1:2)\n    at run (/inside/b.js:3:4)", "Error: No agent"),
+        ("Cannot reach inside:4096 or [::1]:4096", "Cannot reach [address] or [address]"),
+        ("EACCES: open '/srv/app/x.db', see ~/.config/a.json.", "EACCES: open '[path]', see [path]."),
+        ("No model acme/qwen:14b for /review, at 10:30", "No model acme/qwen:14b for /review, at 10:30"),
     ],
 )
-def test_a_providers_words_are_kept_without_addresses_and_stack_traces(message, shown):
+def test_a_providers_words_are_kept_without_addresses_paths_and_stack_traces(message, shown):
     failed = oc.Result(SCOPE, 1, "failed", error=oc.Failure("APIError", message))
     events = oc.Retry(SCOPE, 1, 1, message), oc.ErrorEvent(SCOPE, 1, "APIError", message)
     assert [public.event(event)["message"] for event in events] == [shown] * 2
     assert public.event(failed)["error"]["message"] == shown
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        oc.TurnStarted(SCOPE, 1, directory="/inside"),
+        oc.UserMessage(SCOPE, 1, "msg", "The inside briefing", ("inside.txt",), synthetic=True),
+        oc.Custom(SCOPE, 1, "audit", {"token": "inside"}),
+        oc.UnknownEvent(SCOPE, 1, "later", {"directory": "/inside", "message": "inside"}),
+        oc.ErrorEvent(SCOPE, 1, "internal", "KeyError: 'inside'"),
+    ],
+    ids=lambda event: event.type,
+)
+def test_what_is_not_listed_stays_on_the_server_and_the_rest_is_still_an_event(event):
+    shown = json.dumps(public.event(event))
+    assert "inside" not in shown and type(oc.from_json(shown)) is type(event)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in get_args(oc.Event) if kind is not oc.UnknownEvent])
+def test_each_event_lists_its_own_fields_and_all_that_a_reader_needs(kind):
+    listed = set(public._FIELDS[kind].split())
+    required = {field.name for field in fields(kind) if field.default is NOTHING} - {"scope", "time"}
+    assert required <= listed <= {field.name for field in fields(kind)}

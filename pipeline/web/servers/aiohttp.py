@@ -22,11 +22,12 @@ def application(
 ) -> web.Application:
     """Returns the routes and the page as an aiohttp application, to mount under any prefix.
 
-    >>> app.add_subapp("/agent", application(engine, actor))
-
     `actor` takes a request and returns the `Actor` who sent it, or None to refuse it. It may be async.
     `may_watch(actor, name)` says who may read a stream that something other than the engine writes to the
     store; by default nobody may. Given a store in place of an engine, the service is read-only.
+
+    Example:
+        app.add_subapp("/agent", application(engine, actor))
     """
     service = Service(engine, actor, may_watch)
     app = web.Application(middlewares=[_unrouted])

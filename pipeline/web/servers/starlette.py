@@ -32,10 +32,11 @@ def asgi(
 ) -> ASGIApp:
     """Returns the routes and the page as an ASGI application, to mount in FastAPI or Starlette.
 
-    >>> app.mount("/agent", asgi(engine, actor))
-
     The arguments are those of `application`, but `actor` takes a Starlette request. The engine must have
     been started on the server's event loop, as in a lifespan function.
+
+    Example:
+        app.mount("/agent", asgi(engine, actor))
     """
     service = Service(engine, actor, may_watch)
     routes = [Route(path, _Endpoint(service, path)) for path in service.endpoints]
