@@ -86,7 +86,8 @@ class _AiSdk(Encoder):
                 if not event.subagent_task_id:
                     yield _metadata(title=event.title)
             case ev.UserMessage():
-                yield _data(event.type, event.message_id, details(event))
+                if event.subagent_task_id or not event.synthetic:
+                    yield _data(event.type, event.message_id, details(event))
             case ev.Retry() | ev.Compaction() | ev.SkillInvoked() | ev.WarningEvent() | ev.ErrorEvent():
                 yield _data(event.type, None, details(event))
             case (

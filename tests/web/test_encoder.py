@@ -77,6 +77,7 @@ def of(turn, kind):
     return [event for event in turn if isinstance(event, kind)]
 
 
+@pytest.mark.registry
 @pytest.mark.parametrize("pause", [False, True])
 async def test_the_ai_sdk_ends_with_each_turns_text_calls_and_usage(pause):
     async for turn, outcome in played("ai_sdk", pause):
@@ -111,6 +112,7 @@ async def test_the_ai_sdk_ends_with_each_turns_text_calls_and_usage(pause):
         )
 
 
+@pytest.mark.registry
 @pytest.mark.parametrize("pause", [False, True])
 async def test_an_ag_ui_client_ends_with_each_agents_text_calls_and_usage(pause):
     async for turn, outcome in played("ag_ui", pause):
@@ -224,6 +226,7 @@ async def detailed(client):
     return outcome
 
 
+@pytest.mark.registry
 async def test_the_ai_sdk_gets_the_prompt_live_output_changes_and_the_typed_answer():
     chunks = through(DETAILED, to_ai_sdk())
     assert [chunk["output"] for chunk in chunks if chunk.get("preliminary")] == ["one", "one two"]
@@ -237,6 +240,7 @@ async def test_the_ai_sdk_gets_the_prompt_live_output_changes_and_the_typed_answ
     assert (message["metadata"]["durationMs"], message["metadata"]["value"]) == (9, {"ok": None})
 
 
+@pytest.mark.registry
 async def test_an_ag_ui_client_gets_the_prompt_live_output_changes_and_the_typed_answer():
     outcome = await detailed("ag_ui")
     [interrupt], result = outcome["asked"], outcome["events"][-1]["result"]

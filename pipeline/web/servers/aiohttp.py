@@ -90,14 +90,14 @@ async def _stop_streams(app: web.Application) -> None:
 
 
 @web.middleware
-async def _unrouted(native: web.Request, handler: Handler) -> web.StreamResponse:
+async def _unrouted(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Answers in JSON when the router finds no route."""
-    error = native.match_info.http_exception
+    error = request.match_info.http_exception
     if isinstance(error, web.HTTPMethodNotAllowed):
         return _whole(refusals.wrong_method(error.allowed_methods))
     if error is not None:
         return _whole(refusals.no_route())
-    return await handler(native)
+    return await handler(request)
 
 
 async def _add_slash(native: web.Request) -> web.Response:

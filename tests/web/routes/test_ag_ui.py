@@ -21,6 +21,7 @@ def resumption(stream, request, **entry):
     }
 
 
+@pytest.mark.registry
 async def test_an_approval_goes_round_as_an_interrupt(real, opencode):
     first = Step("Writing.", tools.todos({"Write": "in_progress"}), reasoning="Think.")
     prompt = opencode.model.script(first, Step("", tools.shell("echo hi | tee made.txt")), "Done <b>✓</b>")
@@ -38,6 +39,7 @@ async def test_an_approval_goes_round_as_an_interrupt(real, opencode):
     assert sum(row["totalTokens"] for row in rows) == opencode.model.spent().tokens
 
 
+@pytest.mark.registry
 async def test_a_refusal_reaches_the_model_and_the_command_never_runs(real, opencode):
     prompt = opencode.model.script(Step("", tools.shell("touch made.txt")), "Very well.")
     outcome = await chat("ag_ui", real.ada, prompt, approve=False, reason="Not on Fridays")
@@ -46,6 +48,7 @@ async def test_a_refusal_reaches_the_model_and_the_command_never_runs(real, open
     assert not (opencode.directory / "made.txt").exists()
 
 
+@pytest.mark.registry
 @pytest.mark.parametrize("major", [2])  # on 1.x, only a server launched with the rules may delegate
 async def test_a_subagent_is_suspended_for_its_approval_and_goes_on(real, opencode):
     child = opencode.model.script(Step("", tools.shell("touch c")), "Child done.")
@@ -61,6 +64,7 @@ async def test_a_subagent_is_suspended_for_its_approval_and_goes_on(real, openco
     assert said(outcome, "assistant")[-1] == "All done."
 
 
+@pytest.mark.registry
 async def test_a_question_is_answered_and_a_file_reaches_the_model(real, opencode):
     prompt = opencode.model.script(Step("", tools.question("Colour?", "Red", "Blue")), "Noted.")
     file = {"type": "document", "source": {"type": "data", "value": "a2l3aQ==", "mimeType": "text/plain"}}
@@ -70,6 +74,7 @@ async def test_a_question_is_answered_and_a_file_reaches_the_model(real, opencod
     assert "kiwi" in json.dumps(opencode.model.requests[-1].body)
 
 
+@pytest.mark.registry
 async def test_a_cancelled_interrupt_skips_the_question(service, fake):
     outcome = await chat(
         "ag_ui", service.ada, fake.script(Step("", tools.question("?", "Red")), "."), answers=None
@@ -78,6 +83,7 @@ async def test_a_cancelled_interrupt_skips_the_question(service, fake):
     assert settled["value"]["decision"] == "skipped"
 
 
+@pytest.mark.registry
 async def test_a_failed_turn_is_a_run_error(service, fake):
     outcome = await chat("ag_ui", service.ada, fake.script(Step(fail=Refusal(400, "No such model"))))
     assert (

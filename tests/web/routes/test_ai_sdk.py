@@ -24,6 +24,7 @@ def submission(text, id="m1", **more):
     }
 
 
+@pytest.mark.registry
 async def test_an_approval_goes_round_and_the_chat_goes_on(real, opencode):
     first = Step("Writing. ", tools.todos({"Write": "in_progress"}), reasoning="Think.")
     prompt = opencode.model.script(first, Step("", tools.shell("echo hi | tee made.txt")), "Done <b>✓</b>")
@@ -47,6 +48,7 @@ async def test_an_approval_goes_round_and_the_chat_goes_on(real, opencode):
     assert outcome["messages"][-1]["metadata"]["usage"] == runs[-1]["usage"]
 
 
+@pytest.mark.registry
 async def test_the_react_hook_shows_a_turn_through_an_approval_a_subagent_and_a_question(service, fake):
     steps = (
         Step("One. ", tools.shell("echo 1"), reasoning="Think."),
@@ -60,6 +62,7 @@ async def test_the_react_hook_shows_a_turn_through_an_approval_a_subagent_and_a_
     assert {call["state"] for call in parts(outcome, "dynamic-tool")} == {"output-available"}
 
 
+@pytest.mark.registry
 @pytest.mark.parametrize(("approve", "state"), [(True, "output-available"), (False, "output-denied")])
 async def test_the_react_hook_decides_an_approval_of_a_real_turn(real, opencode, approve, state):
     prompt = opencode.model.script(Step("", tools.shell("touch made.txt")), "Very well.")
@@ -71,6 +74,7 @@ async def test_the_react_hook_decides_an_approval_of_a_real_turn(real, opencode,
     assert (opencode.directory / "made.txt").exists() == approve
 
 
+@pytest.mark.registry
 async def test_a_refusal_reaches_the_model_and_the_command_never_runs(real, opencode):
     prompt = opencode.model.script(Step("", tools.shell("touch made.txt")), "Very well.")
     outcome = await chat("ai_sdk", real.ada, prompt, approve=False, reason="Not on Fridays")
@@ -79,6 +83,7 @@ async def test_a_refusal_reaches_the_model_and_the_command_never_runs(real, open
     assert not (opencode.directory / "made.txt").exists()
 
 
+@pytest.mark.registry
 async def test_parallel_calls_each_get_their_approval(real, opencode):
     prompt = opencode.model.script(Step("", tools.shell("touch a"), tools.shell("touch b")), "All done.")
     outcome = await chat("ai_sdk", real.ada, prompt)
@@ -86,6 +91,7 @@ async def test_parallel_calls_each_get_their_approval(real, opencode):
     assert {path.name for path in opencode.directory.iterdir()} >= {"a", "b"}
 
 
+@pytest.mark.registry
 @pytest.mark.parametrize("major", [2])  # on 1.x, only a server launched with the rules may delegate
 async def test_a_subagent_gets_its_approval(real, opencode):
     child = opencode.model.script(Step("", tools.shell("touch c")), "Child done.")
@@ -97,6 +103,7 @@ async def test_a_subagent_gets_its_approval(real, opencode):
     assert [part["data"]["status"] for part in parts(outcome, "data-subagent")] == ["completed"]
 
 
+@pytest.mark.registry
 async def test_a_question_is_a_tool_that_the_client_answers(real, opencode):
     prompt = opencode.model.script(Step("", tools.question("Colour?", "Red", "Blue")), "Noted.")
     outcome = await chat("ai_sdk", real.ada, prompt, answers={"q0": "Blue"})
@@ -105,6 +112,7 @@ async def test_a_question_is_a_tool_that_the_client_answers(real, opencode):
     assert (said(outcome)[-1], outcome["requests"]) == ("Noted.", 2)
 
 
+@pytest.mark.registry
 async def test_regenerate_replaces_the_last_answer_and_a_file_reaches_the_model(real, opencode):
     replies = iter(["First try.", "Second try."])
     opencode.model.unscripted = lambda request: next(replies)
@@ -119,12 +127,14 @@ async def test_regenerate_replaces_the_last_answer_and_a_file_reaches_the_model(
     assert "kiwi" in json.dumps(opencode.model.requests[-1].body)
 
 
+@pytest.mark.registry
 async def test_a_question_can_be_skipped(service, fake):
     prompt = fake.script(Step("", tools.question("Colour?", "Red")), "Fine.")
     outcome = await chat("ai_sdk", service.ada, prompt, answers=None)
     assert parts(outcome, "dynamic-tool")[-1]["errorText"] == "skipped"
 
 
+@pytest.mark.registry
 async def test_a_reloaded_chat_resumes_at_the_open_approval(service, fake):
     steps = Step("One. ", tools.shell("echo 1")), Step("Two. ", tools.shell("echo 2")), "Three."
     stream = await service.ada.send(fake.script(*steps))
@@ -136,11 +146,13 @@ async def test_a_reloaded_chat_resumes_at_the_open_approval(service, fake):
     assert (await chat("ai_sdk", service.ada, "/resume", thread=stream.thread))["messages"] == []
 
 
+@pytest.mark.registry
 async def test_a_failed_turn_is_the_chats_error(service, fake):
     outcome = await chat("ai_sdk", service.ada, fake.script(Step(fail=Refusal(400, "No such model"))))
     assert "No such model" in outcome["error"]
 
 
+@pytest.mark.registry
 async def test_a_new_message_ends_the_turn_that_the_client_left(service, fake):
     left = await service.ada.open("POST", "/ai-sdk", submission(fake.script(Step(["Hm", Stall()]))))
     assert left.response.headers["x-vercel-ai-ui-message-stream"] == "v1"
