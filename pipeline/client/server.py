@@ -14,12 +14,15 @@ from opencode_rx.client.options import Options, RunOptions, spoken
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.client.run.handlers import Handlers, OnApproval, OnQuestion
 from opencode_rx.client.run.project import Project, open_project
+from opencode_rx.client.run.redact import redactor_for
 from opencode_rx.client.run.requests import Guard, Request
 from opencode_rx.client.run.run import Run
 from opencode_rx.client.session import Session
 from opencode_rx.errors import OptionError
+from opencode_rx.events.deltas import merged
 from opencode_rx.events.rows import SessionRow
 from opencode_rx.events.times import Moment, to_millis
+from opencode_rx.events.types import Event
 from opencode_rx.protocol.frames import Frame
 
 
@@ -111,6 +114,14 @@ class Server:
         if response.content and response.content_type not in ("application/json", "text/html"):
             return response.content
         return http.decode(object, response, f"{method} {path}")
+
+    def redact(self, event: Event) -> Event:
+        """Returns an event as a run on this server would report it, without the secrets that we know of."""
+        redacted: list[Event] = []
+        redactor = redactor_for(redacted.append, self._project.projects.secrets, {})
+        redactor.add(event)
+        redactor.flush()
+        return next(iter(merged(redacted)), event)
 
     def session(self, id: str) -> Session:
         """Returns the session with that id, without asking whether it exists."""

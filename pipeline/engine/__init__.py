@@ -1,8 +1,12 @@
 """Threads, approvals, a queue, quotas and application tools around OpenCode's turns."""
 
+from opencode_rx.client.functions.function import ToolError
+from opencode_rx.client.functions.mcp import McpReply
+from opencode_rx.engine.app_tools import AppTools
 from opencode_rx.engine.engine import Engine
 from opencode_rx.engine.errors import (
     Busy,
+    CannotRevert,
     Forbidden,
     Invalid,
     NotFound,
@@ -10,18 +14,18 @@ from opencode_rx.engine.errors import (
     Refused,
     Reused,
     TooLate,
-    ToolError,
     TooManyRuns,
 )
 from opencode_rx.engine.host import ASK_FIRST, Allow, Ask, Deny, Host, Place, Turn, Verdict
-from opencode_rx.engine.tools.registry import AppTools
 from opencode_rx.engine.types import (
     Actor,
     Agent,
     Allowance,
     Attachment,
     LedgerRow,
+    Mode,
     OpenAsk,
+    Pause,
     Quota,
     Run,
     Thread,
@@ -37,14 +41,18 @@ __all__ = [
     "Ask",
     "Attachment",
     "Busy",
+    "CannotRevert",
     "Deny",
     "Engine",
     "Forbidden",
     "Host",
     "Invalid",
     "LedgerRow",
+    "McpReply",
+    "Mode",
     "NotFound",
     "OpenAsk",
+    "Pause",
     "Place",
     "Quota",
     "QuotaExceeded",

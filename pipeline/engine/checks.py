@@ -1,4 +1,7 @@
-"""What callers send is checked before any of it is stored: it often comes straight from a browser."""
+"""Checks what callers send, before any of it is stored. It often comes straight from a browser.
+
+Each function returns its value in the form to store, or raises `Invalid`. `what` names the value there.
+"""
 
 import math
 import re
@@ -7,8 +10,10 @@ from typing import Any
 
 import msgspec
 
+from opencode_rx.client.functions.shapes import shape_of
 from opencode_rx.engine.errors import Invalid
 from opencode_rx.engine.types import Agent, Attachment
+from opencode_rx.errors import OptionError
 from opencode_rx.events.content import Answer, Question
 
 TEXT_LIMIT = 1_000_000  # characters
@@ -26,17 +31,19 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 def chosen_id(what: str, value: object) -> str:
+    """Checks an id that the caller chose for a new run or thread."""
     if not (isinstance(value, str) and _ID.fullmatch(value)):
         raise Invalid(f"{what} is 1 to 128 letters, digits, '_', '.', ':' and '-', unlike {value!r:.60}.")
     return value
 
 
 def known_id(what: str, value: object) -> str:
-    """An id to look up, which the engine or OpenCode may have made."""
+    """Checks an id to look up, which the engine or OpenCode may have made."""
     return text(what, value, limit=256)
 
 
 def text(what: str, value: object, limit: int = TEXT_LIMIT, *, blank: bool = False) -> str:
+    """Checks a text of up to `limit` characters. Only with `blank` may it be empty."""
     if not isinstance(value, str) or not (blank or value.strip()):
         raise Invalid(f"{what} must be some text.")
     if len(value) > limit:
@@ -45,9 +52,10 @@ def text(what: str, value: object, limit: int = TEXT_LIMIT, *, blank: bool = Fal
 
 
 def json(what: str, value: object) -> Any:
-    """`value` as any process will read it from the store."""
+    """Returns `value` as any process will read it from the store."""
     try:
-        if len(encoded := msgspec.json.encode(value)) <= JSON_LIMIT:
+        encoded = msgspec.json.encode(value)
+        if len(encoded) <= JSON_LIMIT:
             return msgspec.json.decode(encoded)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise Invalid(f"{what} cannot be stored as JSON: {error}.") from None
@@ -55,6 +63,7 @@ def json(what: str, value: object) -> Any:
 
 
 def agent(given: Agent | None) -> Agent:
+    """Checks a run's agent. None stands for the default one."""
     if given is None:
         return Agent()
     if not isinstance(given, Agent):
@@ -65,7 +74,18 @@ def agent(given: Agent | None) -> Agent:
     return given
 
 
+def output_schema(output_type: object) -> dict[str, Any] | None:
+    """Returns the JSON Schema of a run's `output_type`. Unlike a class, any process can read that back."""
+    if output_type is None:
+        return None
+    try:
+        return dict(json("output_type", shape_of(output_type).schema))
+    except OptionError as error:
+        raise Invalid(str(error)) from None
+
+
 def attachments(given: Iterable[Attachment]) -> list[Attachment]:
+    """Checks the files of one message."""
     files = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(file, Attachment) and isinstance(file.content, bytes) for file in files):
         raise Invalid("Each file must be an Attachment, with a name and bytes.")
@@ -75,7 +95,7 @@ def attachments(given: Iterable[Attachment]) -> list[Attachment]:
 
 
 def answers(questions: Sequence[Question], given: object) -> dict[str, Answer]:
-    """`given`, with the defaults filled in, if each answer fits its question."""
+    """Checks that each answer fits its question, and fills in the defaults."""
     if not isinstance(given, Mapping):
         raise Invalid("Answers map each question's id to its answer.")
     ids = [question.id for question in questions]

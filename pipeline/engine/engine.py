@@ -1,31 +1,33 @@
-"""The engine's interface. Every method takes the actor, and checks what is theirs."""
+"""The engine's interface. Every method takes the actor first, and acts only on what is theirs."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Iterable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, Self, TypeVar, cast, get_args
-from uuid import uuid4
 
 from aiohttp import web
 from attrs import evolve
 
-from opencode_rx.engine import checks
-from opencode_rx.engine.admission import Admission, Submit, tidy
-from opencode_rx.engine.approvals.decide import awaiting, decide, open_asks
-from opencode_rx.engine.cluster.owner import Step
+from opencode_rx.client.functions import listener
+from opencode_rx.client.functions.mcp import McpReply, ReadBody
+from opencode_rx.engine import checks, tool_calls
+from opencode_rx.engine.admission import Admission, Prelude, Submit, tidy
+from opencode_rx.engine.app_tools import AppTools
+from opencode_rx.engine.approvals.decide import decide, open_asks, referred_asks
+from opencode_rx.engine.cluster.owner import Transition
 from opencode_rx.engine.cluster.worker import Worker
-from opencode_rx.engine.context import Setup
 from opencode_rx.engine.errors import Invalid, NotFound, TooLate
 from opencode_rx.engine.host import Host
 from opencode_rx.engine.ledger import Ledger
-from opencode_rx.engine.state import thread as queue
-from opencode_rx.engine.state.records import Decision, Records, RunRecord, ThreadRecord, log_of, now
+from opencode_rx.engine.services import Services
+from opencode_rx.engine.state import transitions
+from opencode_rx.engine.state.records import Decision, Records, RunRecord, ThreadRecord, new_run_id, now
 from opencode_rx.engine.state.tables import digest
-from opencode_rx.engine.tools import mcp
-from opencode_rx.engine.tools.registry import AppTools
-from opencode_rx.engine.turn.loop import drive, next_run
+from opencode_rx.engine.state.transitions import existing
+from opencode_rx.engine.turn.late_spend import LateSpend
+from opencode_rx.engine.turn.loop import drive, start_queued
 from opencode_rx.engine.types import (
     Actor,
     Agent,
@@ -43,14 +45,19 @@ from opencode_rx.storage.base import Store
 from opencode_rx.storage.types import Entry
 
 T = TypeVar("T")
-_WIND_DOWN = 10  # seconds
+_WIND_DOWN = 10  # seconds for the turns to stop, when an engine on a private store closes
 
 
 class Engine:
-    """Runs turns inside `async with`. All the engines on one store act as one.
+    """Runs an application's threads on OpenCode, inside `async with`. All engines on one store act as one.
 
-    `max_runs` caps an actor's concurrent runs. `ask_timeout` and `lease` are seconds: how long a person
-    has to decide, and how long a silent process keeps its runs.
+    `max_runs` caps the runs that an actor has under way. `ask_timeout` is the seconds that a person has to
+    decide, and `lease` those for which a silent process keeps its runs.
+
+    Example:
+        async with Engine(store, Host(server)) as engine:
+            run = await engine.send(Actor("ada"), "What is in this folder?")
+            result = await engine.result(Actor("ada"), run.id)
     """
 
     def __init__(
@@ -74,23 +81,32 @@ class Engine:
             )
         self.store = store
         self._records = records = Records(store)
-        self._setup = setup = Setup(records, host, Ledger(records, host), tools, ask_timeout)
+        self._services = services = Services(records, host, Ledger(records, host), tools, ask_timeout)
         self._worker: Worker = Worker(
-            records, lease, lambda claim: drive(setup, self._worker.spawn, claim), partial(tidy, records)
+            records, lease, lambda claim: drive(services, self._worker.spawn, claim), partial(tidy, records)
         )
-        self._admission = Admission(setup, self._worker, max_runs)
+        self._admission = Admission(services, self._worker, max_runs)
+        self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        await self._worker.start()
+        services, worker = self._services, self._worker
+        async with AsyncExitStack() as stack:
+            if services.tools:
+                services.tools_url = services.tools.url or await stack.enter_async_context(
+                    tool_calls.serving(services)
+                )
+            await worker.start(LateSpend(services, worker.spawn).sweep)
+            stack.push_async_callback(worker.stop)
+            self._resources = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """On a shared store the turns go on, for another engine to take over. Else they are cancelled."""
-        try:
+        """On a shared store the turns go on, for another engine to take over. Otherwise they are stopped."""
+        async with self._resources:
             if not self.store.shared:
                 await self._wind_down()
-        finally:
-            await self._worker.stop()
+
+    # Runs
 
     async def send(
         self,
@@ -107,184 +123,258 @@ class Engine:
     ) -> Run:
         """Stores the message and returns its run, `running` or `queued`, without waiting for the turn.
 
-        With no `thread_id` a thread is made; with `create`, so is one that the actor does not have yet.
-        `mode` says what to do if the thread is busy. A repeated `run_id` returns the first run.
-        `context` is JSON for the host alone.
+        Args:
+            thread_id: The thread to add it to. With none, a thread is made.
+            create: Whether to make the thread `thread_id` if the actor does not have it yet.
+            run_id: An id of your own. A repeat of it returns the first run, and sends nothing.
+            mode: What to do if the thread is busy: `queue`, `interrupt` or `refuse`.
+            context: Any JSON, for the host and its tools. Neither the model nor a client sees it.
         """
         if mode not in get_args(Mode):
             raise Invalid(f"mode is 'queue', 'interrupt' or 'refuse', not {mode!r:.60}.")
         message, attached = checks.text("message", message), checks.attachments(files)
-        run_id = _run_id(run_id)
-        if thread_id is None:  # derived, so that a repeat of the run id finds the same thread
+        run_id, scoped = await self._name_run(actor, run_id)
+        if thread_id is None:  # it is derived, so that a repeat of the run id finds the same thread
             thread_id, create = f"thr_{digest(run_id)}", True
-        id, time = checks.chosen_id("thread_id", thread_id), now()
-        names, context = tuple(file.name for file in attached), checks.json("context", context)
-        run = RunRecord(run_id, id, actor, message, time, names, checks.agent(agent), context)
+        run = RunRecord(
+            run_id,
+            checks.chosen_id("thread_id", thread_id),
+            actor,
+            message,
+            now(),
+            files=tuple(file.name for file in attached),
+            agent=checks.agent(agent),
+            context=checks.json("context", context),
+            scoped=scoped,
+        )
 
         def submit(thread: ThreadRecord | None) -> ThreadRecord:
             if create and not thread:
-                thread = ThreadRecord(id, actor.id, queue.title_of(message), time, time)
-            return queue.submit(_found(thread), run.id, mode)
+                title = transitions.title_of(message)
+                thread = ThreadRecord(run.thread_id, actor.id, title, run.created_at, run.created_at)
+            return transitions.submit(existing(thread), run.id, mode)
 
         return await self._admit(run, attached, submit)
 
     async def regenerate(self, actor: Actor, thread_id: str, *, run_id: str | None = None) -> Run:
-        """Answers the thread's last message again, in a run that takes the place of the last."""
+        """Answers the thread's last message again, in a run that takes the place of the last one."""
         thread = await self._thread(actor, thread_id)
-        last = await self._run(actor, [id for id in thread.history if not queue.is_wake(id)][-1])
-        run = evolve(last, id=_run_id(run_id), actor=actor, created_at=now(), result=None, reply="")
-        files = await self._setup.files(last)
+        last = await self._last_message(thread)
+        run_id, scoped = await self._name_run(actor, run_id)
+        if transitions.holds(thread, run_id):
+            return await self.run(actor, run_id)
+        run = evolve(last, id=run_id, scoped=scoped, actor=actor, created_at=now(), result=None, reply="")
+        files = await self._records.attachments(last)
         return await self._admit(
-            run, files, lambda held: queue.redo(_found(held), thread.history, last.id, run.id)
+            run, files, lambda held: transitions.redo(existing(held), thread.history, last.id, run.id)
         )
 
     async def run(self, actor: Actor, run_id: str) -> Run:
+        """Returns the run as it stands."""
         run = await self._run(actor, run_id)
         return run.view(await self._thread(actor, run.thread_id))
 
-    async def follow(self, actor: Actor, run_id: str, *, after: int = 0) -> AsyncGenerator[list[Entry], None]:
-        """The run's log past `after`, in batches, up to its one `result`. Await it, then iterate."""
-        stream = log_of((await self._run(actor, run_id)).id)
+    async def follow(
+        self, actor: Actor, run_id: str, *, after: int = 0, wait: bool = True
+    ) -> AsyncGenerator[list[Entry], None]:
+        """Returns the run's log past `after`, in batches, up to its one `result`. Await it, then iterate.
+
+        With `wait=False`, it ends at the latest event instead of waiting for more.
+        """
+        stream = (await self._run(actor, run_id)).log
         if type(after) is not int or (after and not 0 < after <= (await self.store.head(stream)).last):
             raise Invalid(f"The run's log has no event {after!r:.60}.")
-        return self.store.pages(stream, after, follow=True)
+        return self.store.pages(stream, after, follow=wait)
 
     async def result(self, actor: Actor, run_id: str) -> Result:
-        """Waits for the run to end."""
-        last = (await self.store.head(log_of((await self._run(actor, run_id)).id))).last
+        """Waits for the run to end, and returns its result."""
+        stream = (await self._run(actor, run_id)).log
+        last = (await self.store.head(stream)).last
         with suppress(CursorError):  # the thread is being deleted
-            async for entry in self.store.follow(log_of(run_id), max(last - 1, 0)):
+            async for entry in self.store.follow(stream, max(last - 1, 0)):
                 if isinstance(entry.event, Result):
                     return entry.event
         raise NotFound("There is no such run.")
 
     async def cancel(self, actor: Actor, run_id: str) -> None:
-        """Has a running turn stopped, or removes a queued one. Either ends `aborted`."""
+        """Stops a running turn, or removes a queued message. Either run ends `aborted`."""
         try:
             await self.unqueue(actor, run_id)
         except TooLate:
             run = await self._run(actor, run_id)
-            await self._change(actor, run.thread_id, lambda thread: queue.stop(thread, run_id, "cancelled"))
+            await self._change(
+                actor, run.thread_id, partial(transitions.stop, run_id=run_id, why="cancelled")
+            )
 
     async def live_runs(self, actor: Actor | None = None) -> list[Run]:
-        """The runs under way in all processes: the actor's, or everyone's."""
-        threads = await self._records.running(actor.id if actor else None)
-        by_run = {thread.history[-1]: thread for thread in threads}
-        return [run.view(by_run[run.id]) for run in await self._records.load(by_run) if not run.result]
+        """Lists the runs that are under way in all processes: the actor's, or everyone's."""
+        return [run.view(thread) for thread, run in await self._records.running(actor.id if actor else None)]
+
+    # Approvals and questions
 
     async def asks(self, actor: Actor, run_id: str | None = None) -> list[OpenAsk]:
-        """The open asks of the actor's runs, and those that wait for one of their roles."""
+        """Lists the open asks of one run, or those of all the actor's runs and those for their roles."""
         if run_id is not None:
             return await open_asks(self._records, actor, [await self._run(actor, run_id)])
-        own = await self._records.load(thread.history[-1] for thread in await self._records.running(actor.id))
-        return await open_asks(self._records, actor, own) + await awaiting(self._records, actor)
+        own = [run for _, run in await self._records.running(actor.id)]
+        return await open_asks(self._records, actor, own) + await referred_asks(self._records, actor)
 
     async def approve(self, actor: Actor, run_id: str, request_id: str, *, remember: bool = False) -> None:
-        """`remember` also approves the same action on the same resources for the rest of the thread."""
+        """Lets a call run. `remember` also approves the same for the rest of the thread."""
         if not isinstance(remember, bool):
             raise Invalid("remember must be true or false.")
-        await decide(
-            self._records, actor, run_id, request_id, Decision("approved", actor.id, remember=remember)
-        )
+        decision = Decision("approved", actor.id, remember=remember)
+        await decide(self._records, actor, run_id, request_id, decision)
 
     async def reject(self, actor: Actor, run_id: str, request_id: str, *, reason: str | None = None) -> None:
-        reason = None if reason is None else checks.text("reason", reason, blank=True)
+        """Refuses a call. The model reads the reason, and goes on."""
+        if reason is not None:
+            reason = checks.text("reason", reason, blank=True)
         await decide(self._records, actor, run_id, request_id, Decision("rejected", actor.id, reason or None))
 
     async def answer(self, actor: Actor, run_id: str, request_id: str, answers: Mapping[str, Any]) -> None:
-        """`answers` are by question id. A question that is left out takes its default."""
-        await decide(
-            self._records,
-            actor,
-            run_id,
-            request_id,
-            Decision("answered", actor.id, answers=cast(Any, answers)),
-        )
+        """Answers the model's questions, by question id. One that is left out takes its default."""
+        decision = Decision("answered", actor.id, answers=cast(Any, answers))
+        await decide(self._records, actor, run_id, request_id, decision)
 
     async def skip(self, actor: Actor, run_id: str, request_id: str) -> None:
+        """Declines to answer the model's questions."""
         await decide(self._records, actor, run_id, request_id, Decision("skipped", actor.id))
 
+    # Threads
+
     async def threads(self, actor: Actor) -> list[Thread]:
-        """The most recently used first."""
-        threads = [
-            thread.view() for thread in await self._records.threads.under(actor.id) if not thread.deleted
-        ]
-        return sorted(threads, key=attrgetter("updated_at"), reverse=True)
+        """Lists the actor's threads, the most recently used first."""
+        threads = [thread for thread in await self._records.threads.under(actor.id) if not thread.deleted]
+        return sorted(await self._views(actor, threads), key=attrgetter("updated_at"), reverse=True)
 
     async def thread(self, actor: Actor, thread_id: str) -> Thread:
-        return (await self._thread(actor, thread_id)).view()
+        """Returns the thread as it stands."""
+        return await self._view(actor, await self._thread(actor, thread_id))
 
-    async def history(self, actor: Actor, thread_id: str) -> list[Run]:
-        """The conversation: the thread's runs in order, with the one under way."""
+    async def history(
+        self, actor: Actor, thread_id: str, *, before: str | None = None, limit: int | None = None
+    ) -> list[Run]:
+        """Lists the thread's runs in order, with the one under way.
+
+        To read a long thread in pages, ask for the last `limit` runs that come `before` a run's id.
+        """
         thread = await self._thread(actor, thread_id)
-        return [run.view(thread) for run in await self._records.load(thread.history)]
+        run_ids = thread.history
+        if before is not None:
+            if before not in run_ids:
+                raise NotFound("There is no such run.")
+            run_ids = run_ids[: run_ids.index(before)]
+        if limit is not None:
+            if type(limit) is not int or limit < 1:
+                raise Invalid(f"limit is a whole number above 0, not {limit!r:.60}.")
+            run_ids = run_ids[-limit:]
+        return [run.view(thread) for run in await self._records.load(actor.id, run_ids)]
 
     async def rename(self, actor: Actor, thread_id: str, title: str) -> Thread:
+        """Gives the thread a title of up to 200 characters."""
         title = checks.text("title", title, 200)
-        return (await self._change(actor, thread_id, lambda thread: evolve(thread, title=title))).view()
+        return await self._view(actor, await self._change(actor, thread_id, partial(evolve, title=title)))
 
     async def delete(self, actor: Actor, thread_id: str) -> None:
         """Cancels what is under way, and removes the thread, its logs and its sessions. The ledger stays."""
-        await self._hand_over(actor, thread_id, queue.condemn)
+        await self._give_work(actor, thread_id, transitions.mark_deleted)
         await self._records.threads.until(lambda thread: not (thread and thread.deleted), actor.id, thread_id)
 
+    # The queue
+
     async def queue(self, actor: Actor, thread_id: str) -> list[Run]:
-        """The messages that wait, the next first."""
+        """Lists the messages that wait, the next one first."""
         thread = await self._thread(actor, thread_id)
-        return [run.view(thread) for run in await self._records.load(thread.queue)]
+        return [run.view(thread) for run in await self._records.load(actor.id, thread.queue)]
 
     async def unqueue(self, actor: Actor, run_id: str) -> None:
-        """Removes a message that has not started."""
+        """Removes a message that has not started. Raises `TooLate` if it has."""
         run = await self._run(actor, run_id)
-        queue.remove(await self._thread(actor, run.thread_id), run_id)  # too late needs no write
-        await self._whole(self._admission.unqueue(run, lambda thread: queue.remove(_found(thread), run_id)))
+        transitions.remove(await self._thread(actor, run.thread_id), run_id)  # a refusal needs no write
+        await self._to_the_end(self._admission.unqueue(run))
 
     async def resume(self, actor: Actor, thread_id: str) -> Thread:
         """Lets a paused queue go on."""
         await self._thread(actor, thread_id)
-        await self._setup.ledger.check(actor)
-        return (
-            await self._hand_over(actor, thread_id, lambda t: next_run(self._setup, evolve(t, paused=None)))
-        ).view()
+        await self._services.ledger.check(actor)
+        thread = await self._give_work(
+            actor, thread_id, lambda held: start_queued(self._services, evolve(held, paused=None))
+        )
+        return await self._view(actor, thread)
+
+    # Spend
 
     async def quota(self, actor: Actor) -> list[Allowance]:
-        return await self._setup.ledger.allowances(actor)
+        """Lists the actor's quotas, each with what has been spent of it."""
+        return await self._services.ledger.allowances(actor)
 
     async def ledger(self, actor: Actor, thread_id: str | None = None) -> list[LedgerRow]:
-        """The actor's model calls, oldest first."""
+        """Lists the actor's model calls, or those of one thread, oldest first."""
         key = () if thread_id is None else (checks.known_id("thread_id", thread_id),)
-        return await self._setup.ledger.rows(actor.id, *key)
+        return await self._services.ledger.rows(actor.id, *key)
+
+    # Application tools
+
+    async def answer_tools(self, method: str, authorization: str, read: ReadBody) -> McpReply:
+        """Answers a request to the `url` of `AppTools`, from any web framework. It checks its own tokens.
+
+        `read(limit)` must return the request's body, or raise if that has more than `limit` bytes.
+        """
+        return await tool_calls.answer(self._services, method, authorization, read)
 
     async def serve_tools(self, request: web.Request) -> web.Response:
-        """The aiohttp handler for the `url` of `AppTools`. It checks its own tokens."""
-        if not self._setup.tools:
-            raise web.HTTPNotFound
-        return await mcp.serve(self._setup, self._setup.tools, request)
+        """Does the same as `answer_tools`, as an aiohttp handler."""
+        return await listener.handle(self.answer_tools, request)
 
     async def _thread(self, actor: Actor, thread_id: str) -> ThreadRecord:
-        return _found(await self._records.threads.get(actor.id, checks.known_id("thread_id", thread_id)))
+        return existing(await self._records.threads.get(actor.id, checks.known_id("thread_id", thread_id)))
 
     async def _run(self, actor: Actor, run_id: str) -> RunRecord:
-        run = await self._records.runs.get(checks.known_id("run_id", run_id))
-        if not run or run.deleted or run.actor.id != actor.id:
+        run = await self._records.run(actor.id, checks.known_id("run_id", run_id))
+        if not run or run.deleted:
             raise NotFound("There is no such run.")
         return run
 
-    async def _change(self, actor: Actor, thread_id: str, step: Step) -> ThreadRecord:
+    async def _last_message(self, thread: ThreadRecord) -> RunRecord:
+        async for run in self._records.backwards(thread.actor_id, thread.history):
+            if run.message is not None:
+                return run
+        raise Invalid("The thread has no message.")
+
+    async def _name_run(self, actor: Actor, chosen: str | None) -> tuple[str, bool]:
+        """Returns the id of a new run, and whether its key must keep it apart from other actors' ids."""
+        if chosen is None:
+            return new_run_id(), False
+        first = await self._records.run(actor.id, checks.chosen_id("run_id", chosen))
+        return chosen, first.scoped if first else True
+
+    async def _views(self, actor: Actor, threads: list[ThreadRecord]) -> list[Thread]:
+        runs = await self._records.load(actor.id, [each.active.run_id for each in threads if each.active])
+        waiting = {ask.thread_id for ask in await open_asks(self._records, actor, runs)}
+        return [thread.view(waiting=thread.id in waiting) for thread in threads]
+
+    async def _view(self, actor: Actor, thread: ThreadRecord) -> Thread:
+        [view] = await self._views(actor, [thread])
+        return view
+
+    async def _change(self, actor: Actor, thread_id: str, transition: Transition) -> ThreadRecord:
         key = actor.id, checks.known_id("thread_id", thread_id)
-        return await self._records.threads.update(lambda thread: step(_found(thread)), *key)
+        return await self._records.threads.update(lambda held: transition(existing(held)), *key)
 
-    async def _hand_over(self, actor: Actor, thread_id: str, step: Step) -> ThreadRecord:
-        """Like `_change`, for one that may give an idle thread work."""
-        claim = self._worker.claim(actor.id, checks.known_id("thread_id", thread_id))
-        return await self._whole(self._admission.change(claim, lambda thread: step(_found(thread))))
+    async def _give_work(self, actor: Actor, thread_id: str, transition: Transition) -> ThreadRecord:
+        """Like `_change`, for a change after which an idle thread may need an owner."""
+        key = actor.id, checks.known_id("thread_id", thread_id)
+        return await self._to_the_end(self._admission.change(*key, lambda held: transition(existing(held))))
 
-    async def _admit(self, run: RunRecord, files: list[Attachment], step: Submit) -> Run:
-        run, thread = await self._whole(self._admission.admit(run, files, step))
+    async def _admit(
+        self, run: RunRecord, files: list[Attachment], submit: Submit, prelude: Prelude | None = None
+    ) -> Run:
+        run, thread = await self._to_the_end(self._admission.admit(run, files, submit, prelude))
         return run.view(thread)
 
-    async def _whole(self, work: Coroutine[Any, Any, T]) -> T:
-        """A caller that goes away, as a closed tab does, leaves nothing half done."""
+    async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Finishes `work` even if the caller is cancelled, as it is when a browser's tab closes."""
         return await asyncio.shield(self._worker.spawn(work))
 
     async def _wind_down(self) -> None:
@@ -295,13 +385,3 @@ class Engine:
                         with suppress(NotFound):
                             await self.cancel(Actor(run.actor_id), run.id)
                     await asyncio.sleep(0.02)
-
-
-def _found(thread: ThreadRecord | None) -> ThreadRecord:
-    if thread is None or thread.deleted:
-        raise NotFound("There is no such thread.")
-    return thread
-
-
-def _run_id(chosen: str | None) -> str:
-    return f"run_{uuid4().hex}" if chosen is None else checks.chosen_id("run_id", chosen)

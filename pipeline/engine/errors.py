@@ -1,4 +1,4 @@
-"""Why the engine refuses a request. Each message is fit to show to the actor, and `code` is stable."""
+"""The reasons for which the engine refuses a request."""
 
 from typing import ClassVar
 
@@ -6,6 +6,8 @@ from opencode_rx.errors import Error
 
 
 class Refused(Error):
+    """The engine refused a request. The message is fit to show to the actor, and `code` is stable."""
+
     code: ClassVar[str]
 
 
@@ -34,7 +36,7 @@ class Busy(Refused):
 
 
 class Reused(Refused):
-    """The chosen run id belongs to another message."""
+    """The actor has used the chosen run id for another message."""
 
     code = "run_id_reused"
 
@@ -46,12 +48,18 @@ class TooLate(Refused):
 
 
 class QuotaExceeded(Refused):
+    """One of the actor's quotas is spent."""
+
     code = "quota_exceeded"
 
 
 class TooManyRuns(Refused):
+    """The actor has `max_runs` runs under way."""
+
     code = "too_many_runs"
 
 
-class ToolError(Error):
-    """An application tool raises it to tell the model why the call failed. Other exceptions stay private."""
+class CannotRevert(Refused):
+    """The files cannot be put back: someone has changed them since, or OpenCode has no record of them."""
+
+    code = "cannot_revert"

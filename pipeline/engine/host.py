@@ -1,7 +1,7 @@
-"""The host: the one class that an application writes. Each method has a default that is safe."""
+"""The host: the one class that an application writes. Each of its methods has a safe default."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, Unpack
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, Unpack, cast
 from uuid import uuid4
 
 from attrs import define, field, frozen
@@ -52,12 +52,14 @@ class Turn:
 
 @frozen
 class Allow:
-    pass
+    """A policy's verdict: the call runs, and nobody is asked."""
 
 
 @frozen
 class Deny:
-    reason: str = "The application's policy forbids it."  # the model reads it
+    """A policy's verdict: the call is refused, and the model reads the reason."""
+
+    reason: str = "The application's policy forbids it."
 
     def __attrs_post_init__(self) -> None:
         checks.text("A denial's reason", self.reason, blank=True)
@@ -65,6 +67,8 @@ class Deny:
 
 @frozen
 class Ask:
+    """A policy's verdict: a person decides."""
+
     approver: str | None = None  # a role; None is the thread's owner
     timeout: float | None = None  # seconds; None is the engine's `ask_timeout`
 
@@ -79,70 +83,91 @@ Verdict = Allow | Deny | Ask
 
 
 class Host:
-    """Runs every actor's turns on `server`, with the `options` of `Server.run`.
+    """The application's side of the engine. By default it runs all turns on `server`, with these `options`.
 
-    The methods are in the order of a run. After a crash, any of them may be called again for the same run.
-    One that raises fails the run, unless it says otherwise.
+    Override the hooks that you need. They are listed in the order of a run, and one that raises fails the
+    run unless it says otherwise. After a crash, any of them may be called again for the same run.
+
+    Example:
+        class Desk(Host):
+            async def instructions(self, turn):
+                return f"You help {turn.actor.id}."
+
+        engine = Engine(store, Desk(server, max_steps=20))
     """
 
-    _server: Server | None = None  # these serve a subclass whose constructor does not call ours
+    # These serve a subclass whose constructor does not call ours.
+    _server: Server | None = None
     _quotas: tuple[Quota, ...] = ()
     _options: RunOptions | None = None
 
     def __init__(
         self, server: Server | None = None, *, quotas: Iterable[Quota] = (), **options: Unpack[RunOptions]
     ) -> None:
-        Options.of(**options)
-        self._server, self._quotas, self._options = server, tuple(quotas), options
+        self._server = server
+        self._quotas = tuple(quotas)
+        self._options = reusable(options)
+        Options.of(**self._options)  # a bad option is an error now, and not in every run
 
     async def quotas(self, actor: Actor) -> Sequence[Quota]:
+        """Returns the limits on the actor's spend. It is called for each check."""
         return self._quotas
 
     async def place(self, actor: Actor) -> Place:
+        """Returns the server on which the actor's turns run."""
         if self._server is None:
             raise OptionError("A Host needs a server, or a `place` method.")
         return Place(self._server)
 
     async def directory(self, turn: Turn) -> str | None:
-        """Where the turn works; None is the server's own directory. A change means a new session."""
+        """Returns where the turn works, or None for the server's default. A change means a new session."""
         return None
 
     async def reuse(self, turn: Turn) -> bool:
-        """False gives the thread a new session, which is told the conversation so far."""
+        """Returns False to give the thread a new session, which is told the conversation so far."""
         return True
 
     async def options(self, turn: Turn) -> RunOptions:
-        """Model, rules and limits, each run. Its rules come after `ASK_FIRST` and `launch`'s, and win."""
+        """Returns the run's model, rules and limits. Its rules win over `ASK_FIRST` and those of `launch`."""
         return self._options or {}
 
     async def instructions(self, turn: Turn) -> str | None:
-        """Joins the system prompt, for this run."""
+        """Returns text to add to the system prompt of this run."""
         return None
 
     async def prompt(self, turn: Turn) -> tuple[str, Sequence[File]]:
-        """What the model is sent. The thread keeps the message as the user wrote it."""
+        """Returns what the model is sent. The thread and its log keep the message as the user wrote it."""
         return turn.message or "", [File(file.content, file.name) for file in turn.files]
 
     async def prepare(self, turn: Turn) -> None:
-        """A new session exists, and has had no prompt."""
+        """Sets up a new session, before its first prompt."""
 
     async def before_prompt(self, turn: Turn) -> None:
-        """The session is known, and the prompt is next."""
+        """Runs just before each prompt is sent, when the session is known."""
 
     async def policy(self, turn: Turn, request: events.ApprovalRequested) -> Verdict:
         """Decides a call that the rules ask about. If it raises, the call is denied."""
         return Ask()
 
     async def on_ask(self, turn: Turn, request: events.Ask) -> None:
-        """A person is needed. It only observes: an exception is logged."""
+        """Learns that a person is needed, to notify them for example. An exception is only logged."""
 
     async def roles(self, actor: Actor) -> Iterable[str]:
-        """The actor's roles as they stand now, for each call of an application tool."""
+        """Returns the actor's roles as they stand now. It is called for each call of an application tool."""
         return actor.roles
 
     async def before_settle(self, turn: Turn, result: events.Result) -> Failure | None:
-        """The last chance for `turn.ui`. A returned `Failure` fails the run; an exception is logged."""
+        """Reviews the result, and may return a `Failure` to fail the run. An exception is only logged.
+
+        This is the last chance to call `turn.ui`.
+        """
         return None
 
     async def on_settled(self, turn: Turn, result: events.Result) -> None:
-        """The run's log has ended. It only observes: an exception is logged."""
+        """Learns that the run's log has ended. An exception is only logged."""
+
+
+def reusable(options: RunOptions) -> RunOptions:
+    """Returns `options` with each iterator read into a tuple, since an iterator can be read only once."""
+    kept = {name: tuple(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    return cast(RunOptions, kept)

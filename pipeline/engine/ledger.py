@@ -9,17 +9,23 @@ from opencode_rx.engine.state.records import Records, RunRecord, now
 from opencode_rx.engine.state.tables import name
 from opencode_rx.engine.types import Actor, Allowance, LedgerRow, Quota
 from opencode_rx.events.types import UsageEvent
-
-_NANO = 10**9  # a store adds whole numbers
+from opencode_rx.storage.totals import nano_usd, usd
 
 
 class Ledger:
+    """Records spend by actor. Rows give the details, and sums by month and day make a quota's check cheap."""
+
     def __init__(self, records: Records, host: Host) -> None:
-        self._rows, self._store, self._host = records.ledger, records.store, host
+        self._rows = records.ledger
+        self._store = records.store
+        self._host = host
 
     async def record(self, run: RunRecord, call: UsageEvent) -> None:
-        """Counts the call once, however often and by whomever it is recorded."""
-        row = LedgerRow(
+        """Counts the call once, however often and by whomever it is recorded.
+
+        A call that was cut short has no figures. If they come later, they take the place of its row.
+        """
+        new = LedgerRow(
             call.call_id,
             run.actor.id,
             run.thread_id,
@@ -31,29 +37,40 @@ class Ledger:
             now(),
             call.subagent_task_id,
         )
-        row = await self._rows.create(
-            row, row.actor_id, row.thread_id, row.call_id
-        )  # the first one's day holds
-        day = _utc(row.time)
-        amounts = {"tokens": row.usage.tokens, "nano_usd": round((row.usage.cost_usd or 0) * _NANO)}
-        daily = {f"{day.day} {unit}": amount for unit, amount in amounts.items()}
-        await self._store.add(_account(row.actor_id, day), row.call_id, amounts | daily)
+
+        def better(first: LedgerRow) -> LedgerRow:
+            return new if _has_figures(new) and not _has_figures(first) else first
+
+        row = await self._rows.create(new, new.actor_id, new.thread_id, new.call_id, otherwise=better)
+        if _has_figures(row):
+            day = _utc(row.time)
+            amounts = {"tokens": row.usage.tokens, "nano_usd": nano_usd(row.usage.cost_usd)}
+            daily = {f"{day.day} {unit}": amount for unit, amount in amounts.items()}
+            await self._store.add(_account(row.actor_id, day), row.call_id, amounts | daily)
 
     async def rows(self, *key: str) -> list[LedgerRow]:
+        """Returns the rows of an actor, or of one of their threads, oldest first."""
         return sorted(await self._rows.under(*key), key=attrgetter("time"))
 
     async def allowances(self, actor: Actor) -> list[Allowance]:
-        if not (quotas := await self._host.quotas(actor)):
+        """Returns each of the actor's quotas, with what has been spent of it."""
+        quotas = await self._host.quotas(actor)
+        if not quotas:
             return []
         today = _utc(now())
         sums = await self._store.totals(_account(actor.id, today))
         return [_allowance(quota, sums, today) for quota in quotas]
 
     async def check(self, actor: Actor) -> None:
+        """Raises `QuotaExceeded` if one of the actor's quotas is spent."""
         for allowance in await self.allowances(actor):
             if allowance.exhausted:
                 until = f"{_utc(allowance.resets_at):%Y-%m-%d %H:%M} UTC"
                 raise QuotaExceeded(f"The quota for this {allowance.quota.period} is spent, until {until}.")
+
+
+def _has_figures(row: LedgerRow) -> bool:
+    return bool(row.usage.tokens or row.usage.cost_usd)
 
 
 def _utc(time: int) -> datetime:
@@ -70,5 +87,5 @@ def _allowance(quota: Quota, sums: dict[str, int], today: datetime) -> Allowance
         prefix, end = f"{today.day} ", midnight + timedelta(days=1)
     else:
         prefix, end = "", (midnight.replace(day=1) + timedelta(days=31)).replace(day=1)
-    tokens, nano_usd = sums.get(f"{prefix}tokens", 0), sums.get(f"{prefix}nano_usd", 0)
-    return Allowance(quota, tokens, nano_usd / _NANO, int(end.timestamp()) * 1000)
+    tokens, cost = sums.get(f"{prefix}tokens", 0), sums.get(f"{prefix}nano_usd", 0)
+    return Allowance(quota, tokens, usd(cost), int(end.timestamp()) * 1000)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import field, frozen
 
@@ -17,26 +17,28 @@ Pause = Literal["failed", "cancelled", "quota_exceeded"]
 
 
 def is_name(value: object) -> bool:
+    """Tells whether `value` can be the name of an actor, a role or a tool."""
     return isinstance(value, str) and value.isprintable() and 0 < len(value) <= 256
 
 
-def _names(given: Iterable[str]) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) else tuple(given)
-    if not all(is_name(name) for name in names):
+def names(given: Iterable[str]) -> tuple[str, ...]:
+    """Returns one name or several as a tuple. Raises `Invalid` for anything else."""
+    listed = (given,) if isinstance(given, str) else tuple(given)
+    if not all(is_name(name) for name in listed):
         raise Invalid(f"Expected names of 1 to 256 printable characters, not {given!r:.80}.")
-    return names
+    return listed
 
 
 def _some_names(given: Iterable[str] | None) -> tuple[str, ...] | None:
-    return None if given is None else _names(given)
+    return None if given is None else names(given)
 
 
 @frozen
 class Actor:
-    """Who acts. The application has authenticated them; the engine keeps actors apart."""
+    """A user of the application, who has authenticated them. The engine keeps actors apart by `id`."""
 
     id: str
-    roles: tuple[str, ...] = field(default=(), converter=_names)
+    roles: tuple[str, ...] = field(default=(), converter=names)
 
     def __attrs_post_init__(self) -> None:
         if not is_name(self.id):
@@ -45,9 +47,9 @@ class Actor:
 
 @frozen
 class Agent:
-    """Who answers one message."""
+    """Who answers one message: one of OpenCode's agents, with more instructions or fewer tools."""
 
-    name: str | None = None  # one of OpenCode's agents
+    name: str | None = None
     system: str | None = field(default=None, repr=False)
     tools: tuple[str, ...] | None = field(default=None, converter=_some_names)  # None allows all
 
@@ -67,17 +69,20 @@ class Run:
     id: str
     thread_id: str
     actor_id: str
-    message: str | None  # None: a background subagent woke the session
+    message: str | None  # None if background work woke the session, or the run compacts it
     created_at: int
     status: Literal["queued", "running"] | Status = "queued"
     files: tuple[str, ...] = ()  # their names
     reply: str = ""  # once it has ended: the text of all of the root's messages
     usage: Usage = NO_USAGE
     error: Failure | None = None
+    value: Any = None  # the typed answer as JSON, if there was an `output_type`
 
 
 @frozen
 class Thread:
+    """A conversation of one actor. It is `waiting` while its run needs an approval or an answer."""
+
     id: str
     title: str
     created_at: int
@@ -85,10 +90,13 @@ class Thread:
     active_run_id: str | None = None
     queue: tuple[str, ...] = ()  # run ids, the next first
     paused: Pause | None = None  # why the queue waits for `resume`
+    status: Literal["idle", "working", "waiting"] = "idle"
 
 
 @frozen
 class OpenAsk:
+    """An approval or a set of questions that waits for a person."""
+
     run_id: str
     thread_id: str
     actor_id: str  # whose thread it is
@@ -97,7 +105,7 @@ class OpenAsk:
 
 @frozen
 class LedgerRow:
-    """One model call."""
+    """One call of a model, and the run that it is charged to."""
 
     call_id: str
     actor_id: str
@@ -138,5 +146,6 @@ class Allowance:
 
     @property
     def exhausted(self) -> bool:
+        """Whether the quota is spent."""
         pairs = (self.tokens, self.quota.tokens), (round(self.cost_usd, 9), self.quota.cost_usd)
         return any(limit is not None and spent >= limit for spent, limit in pairs)

@@ -64,7 +64,7 @@ async def test_a_repeat_that_comes_before_the_heir_is_not_undone(server, sqlite_
             return not await store.records("engine/claim/")
 
         await eventually(tidy)
-        assert await heir.history(ADA, run.thread_id) == [run] and await store.get("engine/files/once")
+        assert await heir.history(ADA, run.thread_id) == [run] and await store.get("engine/files/ada%2Fonce")
 
 
 async def test_an_unqueue_that_is_cut_short_is_finished(fake, server, sqlite_url):
@@ -104,4 +104,6 @@ async def test_a_refusal_does_not_take_the_message_from_a_repeat_that_is_admitte
         stall.release()
 
         assert all(isinstance(each, Busy) or each.id == "twice" for each in sent)
-        assert (await engine.result(ADA, "twice")).output == "Two." and await store.get("engine/files/twice")
+        assert (await engine.result(ADA, "twice")).output == "Two." and await store.get(
+            "engine/files/ada%2Ftwice"
+        )

@@ -17,7 +17,6 @@ from opencode_rx.engine import (
     NotFound,
     TooLate,
 )
-from opencode_rx.engine.approvals import policy as judge
 from opencode_rx.testing import ScriptedModel, Step, assert_invariants, offline, tools
 from tests.engine.support import ADA, BOB, decisions, log, nth, of, turn
 
@@ -203,7 +202,7 @@ async def test_a_policy_that_never_answers_denies(fake, server, start, monkeypat
         async def policy(self, turn, request):
             await asyncio.Future()
 
-    monkeypatch.setattr(judge, "HOOK_TIMEOUT", 0.01)
+    monkeypatch.setattr("opencode_rx.engine.approvals.policy.HOOK_TIMEOUT", 0.01)
     engine = await start(Stuck(server))
     assert decisions(await log(engine, await engine.send(ADA, shell(fake, "ls")))) == [("rejected", "policy")]
 

@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-import msgspec
-
 import opencode_rx as oc
 from opencode_rx.engine import Actor, Attachment, Host, Quota, ledger
 from opencode_rx.engine.state.records import Records
@@ -57,4 +55,5 @@ async def test_no_field_of_format_1_is_lost_when_its_record_is_stored_again(stor
     for key, value in SAMPLE["records"].items():
         await store.put(key, value)
         _, table, *parts = key.split("/")
-        assert holds(json.loads(msgspec.json.encode(await tables[table].get(*parts))), value), key
+        await tables[table].put(await tables[table].get(*parts), *parts)
+        assert holds((await store.get(key)).value, value), key

@@ -5,8 +5,8 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx.engine import Actor, Agent, Attachment, Busy, Engine, Host, Invalid, NotFound, Place, Reused
-from opencode_rx.engine.context import Setup
-from opencode_rx.engine.state import thread as queue
+from opencode_rx.engine.state import transitions
+from opencode_rx.engine.state.records import Records
 from opencode_rx.engine.turn import briefing
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, BOB, assert_exact_ledger, log, nth, text, turn
@@ -138,9 +138,8 @@ async def test_a_repeated_run_id_sends_once(fake, engine):
 
     assert {run.thread_id for run in runs} == {late.thread_id} and late.status == "completed"
     assert len([request for request in fake.requests if request.endswith("/prompt")]) == 1
-    for actor, message in (ADA, "Other words"), (BOB, "Hello"):
-        with pytest.raises(Reused):
-            await engine.send(actor, message, run_id="mine")
+    with pytest.raises(Reused):
+        await engine.send(ADA, "Other words", run_id="mine")
 
 
 async def test_threads_are_listed_newest_first_and_renamed(engine):
@@ -241,7 +240,7 @@ async def test_a_new_session_is_told_many_short_turns_in_order(fake, server, eng
 
 
 async def test_a_full_thread_refuses_more_and_keeps_what_it_has(engine, monkeypatch):
-    monkeypatch.setattr(queue, "THREAD_LIMIT", 2)
+    monkeypatch.setattr(transitions, "THREAD_LIMIT", 2)
     runs = [await turn(engine, word, thread_id="full", create=True) for word in ("One", "Two")]
     for more in engine.send(ADA, "Three", thread_id="full"), engine.regenerate(ADA, "full"):
         with pytest.raises(Invalid, match="Start a new one"):
@@ -250,14 +249,14 @@ async def test_a_full_thread_refuses_more_and_keeps_what_it_has(engine, monkeypa
 
 
 async def test_regenerate_drops_no_turn_that_it_did_not_see(engine, monkeypatch):
-    first, files = await turn(engine, "One"), Setup.files
+    first, files = await turn(engine, "One"), Records.attachments
 
-    async def overtaken(setup, run):
+    async def overtaken(records, run):
         monkeypatch.undo()
         await turn(engine, "Two", thread_id=first.thread_id)
-        return await files(setup, run)
+        return await files(records, run)
 
-    monkeypatch.setattr(Setup, "files", overtaken)
+    monkeypatch.setattr(Records, "attachments", overtaken)
     with pytest.raises(Busy):
         await engine.regenerate(ADA, first.thread_id)
     assert [run.message for run in await engine.history(ADA, first.thread_id)] == ["One", "Two"]

@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 import opencode_rx as oc
 from opencode_rx import stores
 from opencode_rx.engine import Actor, Agent, Allow, AppTools, Ask, Engine, Host, ToolError, Turn
-from opencode_rx.engine.tools.registry import LIFETIME
+from opencode_rx.engine.app_tools import LIFETIME
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, BOB, decisions, log, nth, of, turn
 
@@ -101,8 +101,8 @@ async def app(opencode, tmp_path):
 
 
 def token(source, actor="ada", key="default"):
-    with source.registration(actor, key) as server:
-        return server.headers["Authorization"]
+    with source.token(actor, key) as signed:
+        return f"Bearer {signed}"
 
 
 @asynccontextmanager
@@ -307,7 +307,7 @@ def test_a_token_is_renewed_half_way_and_always_has_half_its_life_left(monkeypat
 @only_v2
 async def test_a_renewal_waits_for_the_turns_that_use_the_old_token(app, monkeypatch):
     clock = SimpleNamespace(time=lambda: start)
-    monkeypatch.setattr("opencode_rx.engine.tools.registry.time", clock)
+    monkeypatch.setattr("opencode_rx.engine.app_tools.time", clock)
     start = time.time() + LIFETIME
     long, _ = await running(app)
     start += LIFETIME // 2

@@ -1,57 +1,61 @@
-"""A thread's record, as its owner sees it. Once another process takes over, using it is a ConflictError."""
+"""A thread's record, as the process that owns the thread sees it."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from opencode_rx.engine.state.records import Active, Claim, Records, ThreadRecord
-from opencode_rx.engine.state.tables import resolved
 from opencode_rx.errors import ConflictError
 
-Step = Callable[[ThreadRecord], ThreadRecord | Awaitable[ThreadRecord]]
+Transition = Callable[[ThreadRecord], ThreadRecord | Awaitable[ThreadRecord]]
 
 
 class Owner:
+    """Reads and changes the record under a claim. After a takeover, its methods raise `ConflictError`."""
+
     thread: ThreadRecord  # as last read or written
 
     def __init__(self, records: Records, claim: Claim) -> None:
-        self._threads, self._claim = records.threads, claim
+        self._threads = records.threads
+        self._claim = claim
         self._key = claim.actor_id, claim.thread_id
         self._version = 0
 
     @property
     def active(self) -> Active:
+        """The run under way."""
         assert self.thread.active
         return self.thread.active
 
-    def _keep(self, thread: ThreadRecord | None, version: int) -> None:
-        if thread is None or thread.owner != self._claim.id:
-            raise ConflictError("Another process has taken the thread over.")
-        if version > self._version:  # answers can overtake each other
-            self.thread, self._version = thread, version
-
     async def confirm(self) -> None:
+        """Reads the record again, to be sure that the thread is still ours."""
         self._keep(*await self._threads.versioned(*self._key))
 
     async def fence(self) -> int:
-        """For the log: the record's version, which is higher for each later owner. 0 if it is not ours."""
+        """Returns the fence for a run's log, which is higher for each later owner, or 0 after a takeover."""
         with suppress(ConflictError):
             await self.confirm()
             return self._version
         return 0
 
-    async def change(self, step: Step) -> None:
-        while True:
-            held, version = self.thread, self._version
-            if (thread := await resolved(step(held))) is held:
-                return
-            with suppress(ConflictError):
-                written = await self._threads.put(thread, *self._key, version=version)
-                if written > self._version:
-                    self.thread, self._version = thread, written
-                return
-            await self.confirm()
+    async def change(self, transition: Transition) -> None:
+        """Applies `transition` to the record."""
+        thread, version = await self._threads.revise(
+            lambda held: transition(self._ours(held)), *self._key, known=(self.thread, self._version)
+        )
+        if version > self._version:
+            self.thread, self._version = thread, version
 
     async def stopped(self) -> None:
-        """Returns when the active run has been told to stop."""
+        """Waits until the active run has been told to stop."""
         while not self.active.stop:
             self._keep(*await self._threads.changed(self._version, *self._key))
+
+    def _ours(self, thread: ThreadRecord | None) -> ThreadRecord:
+        if thread is None or thread.owner != self._claim.id:
+            raise ConflictError("Another process has taken the thread over.")
+        return thread
+
+    def _keep(self, thread: ThreadRecord | None, version: int) -> None:
+        thread = self._ours(thread)
+        if version > self._version:  # the store's answers can overtake each other
+            self.thread, self._version = thread, version

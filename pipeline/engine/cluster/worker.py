@@ -8,6 +8,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -15,29 +17,42 @@ from attrs import evolve
 
 from opencode_rx.engine.errors import NotFound
 from opencode_rx.engine.state.records import Claim, Records, ThreadRecord
+from opencode_rx.engine.state.tables import Update, resolved
 from opencode_rx.errors import ConflictError, Error
+from opencode_rx.rx.retry import retry
 from opencode_rx.rx.shutdown import together
 
 T = TypeVar("T")
-Change = Callable[[ThreadRecord | None], Awaitable[ThreadRecord]]
 Duty = Callable[[Claim], Awaitable[None]]
+
 log = logging.getLogger("opencode_rx.engine")
 
 
 class Worker:
+    """Holds this process's claims, and runs a task for each.
+
+    That task calls `drive` until the claim owns no more work, and then `tidy`. Either may be called again
+    for the same claim, also by the process that takes it over.
+    """
+
     def __init__(self, records: Records, lease: float, drive: Duty, tidy: Duty) -> None:
-        self._records, self._lease, self._drive, self._tidy = records, lease, drive, tidy
+        self.claims: set[Claim] = set()
+        self._records = records
+        self._lease = lease
+        self._drive = drive
+        self._tidy = tidy
         self._id = uuid4().hex
-        self._version = 0
+        self._version = 0  # of the lease's record
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running = False
-        self.claims: set[Claim] = set()
 
-    async def start(self) -> None:
+    async def start(self, *chores: Callable[[], Awaitable[None]]) -> None:
+        """Takes a lease and begins to look for threads to take over. `chores` are repeated just as often."""
         await self._renew()
         self._running = True
         self.spawn(self._every(self._lease / 4, self._renew))
-        self.spawn(self._every(self._lease / 5, self._sweep))
+        for chore in self._sweep, *chores:
+            self.spawn(self._every(self._lease / 5, chore))
 
     async def stop(self) -> None:
         """Lets go of all threads. Their turns go on, and the next sweep of any process adopts them."""
@@ -49,6 +64,7 @@ class Worker:
         await self._records.workers.delete(self._id)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Runs `work` in a task that `stop` will cancel."""
         if not self._running:
             work.close()
             raise Error("The engine is not running: use it inside `async with`.")
@@ -58,40 +74,44 @@ class Worker:
         return task
 
     def claim(self, actor_id: str, thread_id: str, run_id: str | None = None) -> Claim:
+        """Returns a new claim on a thread, for `change` to store."""
         return Claim(uuid4().hex, self._id, actor_id, thread_id, run_id)
 
-    async def change(self, claim: Claim, change: Change, *first: Coroutine[Any, Any, object]) -> ThreadRecord:
-        """Changes a thread, and becomes its owner if that leaves work which nobody owns.
+    async def change(
+        self, claim: Claim, change: Update[ThreadRecord], *first: Coroutine[Any, Any, object]
+    ) -> ThreadRecord:
+        """Changes a thread, and becomes its owner if that leaves it with work and no owner.
 
-        `first` shares the claim's trip to the store.
+        The writes in `first` are made together with the claim's, which saves a trip to the store.
         """
 
-        async def owned(held: ThreadRecord | None) -> ThreadRecord:
-            thread = await change(held)
+        async def change_and_own(held: ThreadRecord | None) -> ThreadRecord:
+            thread = await resolved(change(held))
             return evolve(thread, owner=claim.id) if thread.busy and not thread.owner else thread
 
         self.claims.add(claim)
         try:
             await together([self._records.claims.put(claim, claim.actor_id, claim.id), *first])
-            return await self._records.threads.update(owned, claim.actor_id, claim.thread_id)
+            return await self._records.threads.update(change_and_own, claim.actor_id, claim.thread_id)
         except Exception:
-            await self._tidy(claim)  # now, so that a refused id is free when its caller hears of it
+            await self._tidy(claim)  # now, so that a refused run id is free when its caller hears of it
             raise
         finally:
             if self._running:
                 self.spawn(self._hold(claim))
 
     async def _hold(self, claim: Claim) -> None:
-        """Drives the thread for as long as the claim owns it. Any step can be done again."""
-        while claim in self.claims:
-            try:
-                await self._drive(claim)
-                await self._tidy(claim)
-                await self._records.claims.delete(claim.actor_id, claim.id)
-                self.claims.remove(claim)
-            except Exception:
-                log.exception("Cannot drive the thread %s; trying again.", claim.thread_id)
-                await asyncio.sleep(self._lease / 5)
+        def report(error: Exception) -> bool:
+            log.error("Cannot drive the thread %s; trying again.", claim.thread_id, exc_info=error)
+            return True
+
+        await retry(partial(self._see_through, claim), when=report, pauses=repeat(self._lease / 5))
+
+    async def _see_through(self, claim: Claim) -> None:
+        await self._drive(claim)
+        await self._tidy(claim)
+        await self._records.claims.delete(claim.actor_id, claim.id)
+        self.claims.remove(claim)
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -112,13 +132,14 @@ class Worker:
                 await self._records.claims.put(claim, claim.actor_id, claim.id)
 
     async def _sweep(self) -> None:
-        claims = await self._records.claims.under()  # first: a worker has its lease before it has a claim
+        """Adopts the claims of workers that have no lease."""
+        claims = await self._records.claims.under()  # first, since a worker has a lease before it has a claim
         others = set(await self._records.workers.under()) - {self._id}
         strays = [claim for claim in claims if claim.worker not in others and claim not in self.claims]
         await asyncio.gather(*map(self._adopt, strays))
 
     async def _adopt(self, stray: Claim) -> None:
-        async def disown(thread: ThreadRecord | None) -> ThreadRecord:
+        def disown(thread: ThreadRecord | None) -> ThreadRecord:
             if thread is None:
                 raise NotFound
             return evolve(thread, owner=None) if thread.owner == stray.id else thread

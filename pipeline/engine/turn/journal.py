@@ -6,7 +6,7 @@ from typing import Self
 
 from attrs import evolve
 
-from opencode_rx.engine.state.records import log_of, now
+from opencode_rx.engine.state.records import now
 from opencode_rx.events import types as ev
 from opencode_rx.events.content import Scope, Status
 from opencode_rx.events.usage import Usage
@@ -39,8 +39,8 @@ def _spans_runs(event: ev.Event) -> bool:
 
 
 class Journal:
-    def __init__(self, store: Store, run_id: str, fence: int) -> None:
-        self._store, self._stream, self._fence = store, log_of(run_id), fence
+    def __init__(self, store: Store, stream: str, fence: int) -> None:
+        self._store, self._stream, self._fence = store, stream, fence
         self._known: Counter[Hashable] = Counter()
         self._offsets: dict[tuple[str, str], int] = {}
         self._unfinished: dict[tuple[str, str], ev.ToolUse | ev.SubagentStarted] = {}
@@ -58,7 +58,7 @@ class Journal:
     async def take(
         cls,
         store: Store,
-        run_id: str,
+        stream: str,
         fence: int,
         since: int,
         before: Iterable[str] = (),
@@ -69,9 +69,9 @@ class Journal:
 
         A background subagent's events span runs: `before` are those that may have some of them.
         """
-        self = cls(store, run_id, fence)
+        self = cls(store, stream, fence)
         for earlier in before:
-            async for _, event in store.read(log_of(earlier)):
+            async for _, event in store.read(earlier):
                 self._pair(event)
                 if _spans_runs(event):
                     self._expect(event)

@@ -5,7 +5,6 @@ from typing import Annotated
 from msgspec import Meta
 
 from opencode_rx.engine import Attachment, Run
-from opencode_rx.engine.state.records import log_of
 from opencode_rx.engine.types import Mode
 from opencode_rx.web import public, sse
 from opencode_rx.web.body import LIMIT_WITH_FILES, MAX_FILES, Body
@@ -63,7 +62,5 @@ async def cancel(call: Call) -> Response:
 
 
 async def _stream(call: Call, run: Run, after: int = 0, *, follow: bool = True) -> EventStream:
-    pages = await call.engine.follow(call.actor, run.id, after=after)  # this also checks the cursor
-    if not follow:
-        pages = call.store.pages(log_of(run.id), after)
+    pages = await call.engine.follow(call.actor, run.id, after=after, wait=follow)
     return EventStream(sse.frames(pages), sse.run_headers(run))

@@ -1,1 +1,0 @@
-"""The application's own tools, which OpenCode calls over MCP."""
