@@ -19,6 +19,7 @@ COMMANDS = {
     "replay": "Play a recording, an export or a past session.",
     "tail": "Read a stream of a store.",
     "usage": "Show what the model calls cost, on this machine or in a store.",
+    "view": "Serve a read-only page of spend and sessions.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
 }
 

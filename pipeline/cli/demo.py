@@ -35,7 +35,8 @@ def demo(binary: str | None, web: bool, port: int) -> None:
 
 
 async def _serve(binary: str | None, port: int) -> int:
-    from opencode_rx.cli.serve import OWNER, listen
+    from opencode_rx.cli.demo_history import made_up_sessions
+    from opencode_rx.cli.listening import OWNER, listen
     from opencode_rx.engine import ASK_FIRST, Engine, Host, Turn
 
     class Again(Host):
@@ -54,6 +55,8 @@ async def _serve(binary: str | None, port: int) -> int:
             stores.open("memory://") as store,
             Engine(store, Again(server)) as engine,
         ):
+            for events in made_up_sessions():
+                await store.append("made-up history", events)
             run = await engine.send(OWNER, _PROMPT)
             await listen(engine, "127.0.0.1", port, None, thread=run.thread_id)
     return 0

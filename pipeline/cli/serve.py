@@ -1,24 +1,19 @@
 import asyncio
 import os
-import secrets
 from contextlib import AsyncExitStack
 from hashlib import sha256
 from pathlib import Path
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import click
-from aiohttp import web
-from yarl import URL
 
 from opencode_rx import Result, connect, launch, stores
 from opencode_rx.cli import absolute
+from opencode_rx.cli.listening import listen, listening_options
 from opencode_rx.cli.storing import STORE_URLS
-from opencode_rx.engine import ASK_FIRST, Actor, Engine, Host, Turn
+from opencode_rx.engine import ASK_FIRST, Engine, Host, Turn
 from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
-from opencode_rx.web import application, bearer
-
-OWNER = Actor("owner")
 
 
 class _Reporting(Host):
@@ -40,13 +35,7 @@ class _Reporting(Host):
     show_envvar=True,
     help=f"{STORE_URLS}. [default: a SQLite file for this project]",
 )
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port", default=8787, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one."
-)
-@click.option(
-    "--token", envvar="OPENCODE_RX_TOKEN", show_envvar=True, help="Without it, one is made and printed."
-)
+@listening_options
 def serve(
     url: str | None,
     binary: str | None,
@@ -60,8 +49,6 @@ def serve(
     """Serve the engine over HTTP, with a page to use it from, until Ctrl-C."""
     if url and binary:
         raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
-    if not host:
-        raise click.UsageError("--host is empty. To listen on every address, give 0.0.0.0.")
 
     async def run() -> None:
         own = launch(directory or ".", binary=binary, permissions=ASK_FIRST)
@@ -83,25 +70,3 @@ def _own_store(project: str) -> str:
     url = f"sqlite:///{quote(str(folder))}/{sha256(os.fsencode(project)).hexdigest()[:16]}.db"
     click.echo(one_line(f"Threads are kept in {url}"), err=True)
     return url
-
-
-async def listen(engine: Engine, host: str, port: int, token: str | None, **place: str) -> None:
-    """Prints the link to `place` on the page, and serves until cancelled. A given token is not printed."""
-    if token is None:
-        token = place["token"] = secrets.token_urlsafe(24)
-    app = web.Application()
-    app.add_subapp("/agent", application(engine, bearer(token, OWNER), may_watch=lambda actor, stream: True))
-    app.router.add_get("/", _to_page)
-    runner = web.AppRunner(app, shutdown_timeout=2)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
-        page = URL.build(scheme="http", host=host, port=runner.addresses[0][1], path="/agent/")
-        click.echo(f"Open {page}#{urlencode(place)}".removesuffix("#"))
-        await asyncio.Future()
-    finally:
-        await runner.cleanup()
-
-
-async def _to_page(_: web.Request) -> web.Response:
-    raise web.HTTPFound("agent/")

@@ -8,11 +8,13 @@ from attrs import frozen
 from opencode_rx.engine import Actor, Engine, Invalid
 from opencode_rx.storage.base import Store
 from opencode_rx.web import body
+from opencode_rx.web.archive import Archive
 from opencode_rx.web.messages import Request
 
 T = TypeVar("T")
 
 MayWatch = Callable[[Actor, str], bool]
+MayView = Callable[[Actor], bool]
 
 
 @frozen
@@ -23,6 +25,7 @@ class Call:
     actor: Actor
     store: Store
     may_watch: MayWatch | None
+    archive: Archive | None  # everyone's sessions, if the actor may see them
     _engine: Engine | None
 
     @property

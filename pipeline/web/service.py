@@ -9,11 +9,14 @@ from typing import Any, Protocol, TypeVar
 
 from opencode_rx.engine import Actor, Engine
 from opencode_rx.errors import OptionError
+from opencode_rx.sources.database.reports import History
 from opencode_rx.storage.base import Store
+from opencode_rx.stores.memory import Memory
 from opencode_rx.web import refusals
-from opencode_rx.web.call import Call, MayWatch
+from opencode_rx.web.archive import Archive, HistoryArchive, StoreArchive
+from opencode_rx.web.call import Call, MayView, MayWatch
 from opencode_rx.web.messages import EventStream, Request, Response
-from opencode_rx.web.routes import ag_ui, ai_sdk, asks, page, runs, streams, threads
+from opencode_rx.web.routes import ag_ui, ai_sdk, asks, page, runs, sessions, streams, threads
 
 R = TypeVar("R")
 
@@ -49,23 +52,36 @@ STORE_ROUTES: list[tuple[str, str, Route]] = [
     ("GET", "/features", page.features),
     ("GET", "/streams", streams.index),
     ("GET", "/streams/follow", streams.follow),
+    ("GET", "/sessions", sessions.index),
+    ("GET", "/sessions/{session}", sessions.show),
+    ("GET", "/spend", sessions.spend),
 ]
 
 
 class Service:
-    """Answers requests on an engine, or read-only on a store. The modules of `servers/` carry it."""
+    """Answers requests on an engine, or read-only on a store or history. `servers/` carries it."""
 
-    def __init__(self, source: Engine | Store, identify: Identify[Any], may_watch: MayWatch | None) -> None:
+    def __init__(
+        self,
+        source: Engine | Store | History,
+        identify: Identify[Any],
+        may_watch: MayWatch | None,
+        may_view: MayView | None,
+    ) -> None:
         self._identify = identify
         self._may_watch = may_watch
+        self._may_view = may_view
         if isinstance(source, Engine):
             self._engine: Engine | None = source
             self._store = source.store
             routes = ENGINE_ROUTES + STORE_ROUTES
         else:
             self._engine = None
-            self._store = source
+            self._store = Memory() if isinstance(source, History) else source  # history has no streams
             routes = STORE_ROUTES
+        self._archive: Archive = (
+            HistoryArchive(source) if isinstance(source, History) else StoreArchive(self._store)
+        )
 
         self.endpoints: dict[str, dict[str, Endpoint]] = defaultdict(dict)  # by path, then by method
         for method, path, route in routes:
@@ -100,7 +116,8 @@ class Service:
             return refusals.refusal("unauthorized", "The request's credentials are missing or wrong.")
         if not isinstance(actor, Actor):
             raise OptionError(f"The actor function returns an Actor or None, not a {type(actor).__name__}.")
-        return await route(Call(request, actor, self._store, self._may_watch, self._engine))
+        archive = self._archive if self._may_view and self._may_view(actor) else None
+        return await route(Call(request, actor, self._store, self._may_watch, archive, self._engine))
 
 
 def _may_be_forged(request: Request) -> bool:

@@ -56,9 +56,11 @@ async def test_one_actor_reads_and_settles_nothing_of_anothers_on_any_route(serv
     for method, path, _ in ROUTES:
         if path == "/features":
             continue
-        url = path.format(run=queued if path.startswith("/queue") else run, thread=thread)
+        url = path.format(run=queued if path.startswith("/queue") else run, thread=thread, session="any")
         async with bob.request(method, url, bodies.get(path), params={"name": "team"}) as response:
-            assert response.status == empty.get(path, 404), path
+            assert response.status == (
+                403 if path.startswith(("/sessions", "/spend")) else empty.get(path, 404)
+            ), path
             assert path not in empty or await response.text() in ("", "[]")
 
     assert await bob.refusal("POST", "/chat", {"message": "Secret", "run_id": run}) == (409, "run_id_reused")
@@ -108,7 +110,11 @@ async def test_the_page_is_served_to_anyone_under_the_prefix(service):
 async def test_on_a_store_alone_the_service_is_read_only(store, on):
     await store.append("team", [Title(Scope("ses", "ses"), 1, "A title")], end=True)
     async with serving(store, on=on, may_watch=lambda actor, name: True) as service:
-        assert await service.ada.ok("GET", "/features") == {"threads": False, "streams": True}
+        assert await service.ada.ok("GET", "/features") == {
+            "threads": False,
+            "streams": True,
+            "overview": False,
+        }
         assert await (await service.ada.open("GET", "/streams/follow?name=team")).until("title")
         assert await service.ada.refusal("POST", "/chat", {"message": "Hi"}) == (404, "not_found")
 

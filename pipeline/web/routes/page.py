@@ -39,5 +39,11 @@ async def _send(response: Response, _: Request) -> Response:
 
 
 async def features(call: Call) -> Response:
-    """Tells the page whether the service has threads to write in, and streams to watch."""
-    return json({"threads": call.has_engine, "streams": call.may_watch is not None})
+    """Tells the page whether the service has threads to write in, streams to watch, and an overview."""
+    return json(
+        {
+            "threads": call.has_engine,
+            "streams": call.may_watch is not None,
+            "overview": call.archive is not None,
+        }
+    )

@@ -8,9 +8,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from opencode_rx.engine import Engine, Invalid
+from opencode_rx.sources.database.reports import History
 from opencode_rx.storage.base import Store
 from opencode_rx.web import refusals, sse
-from opencode_rx.web.call import MayWatch
+from opencode_rx.web.call import MayView, MayWatch
 from opencode_rx.web.messages import EventStream, Request, Response
 from opencode_rx.web.service import Identify, Service
 
@@ -18,18 +19,23 @@ _STOPS = web.AppKey("stops", set[asyncio.Future[None]])  # one for each open str
 
 
 def application(
-    engine: Engine | Store, actor: Identify[web.Request], *, may_watch: MayWatch | None = None
+    engine: Engine | Store | History,
+    actor: Identify[web.Request],
+    *,
+    may_watch: MayWatch | None = None,
+    may_view: MayView | None = None,
 ) -> web.Application:
     """Returns the routes and the page as an aiohttp application, to mount under any prefix.
 
     `actor` takes a request and returns the `Actor` who sent it, or None to refuse it. It may be async.
     `may_watch(actor, name)` says who may read a stream that something other than the engine writes to the
-    store; by default nobody may. Given a store in place of an engine, the service is read-only.
+    store. `may_view(actor)` says who may see the overview, which has everyone's sessions and spend. By
+    default nobody may do either. On a store or a `History` in place of an engine, the service is read-only.
 
     Example:
         app.add_subapp("/agent", application(engine, actor))
     """
-    service = Service(engine, actor, may_watch)
+    service = Service(engine, actor, may_watch, may_view)
     app = web.Application(middlewares=[_unrouted])
     for path, methods in service.endpoints.items():
         for method in methods:

@@ -8,9 +8,10 @@ from urllib.parse import quote
 from attrs import frozen
 
 from opencode_rx.engine import Engine, Invalid
+from opencode_rx.sources.database.reports import History
 from opencode_rx.storage.base import Store
 from opencode_rx.web import refusals, sse
-from opencode_rx.web.call import MayWatch
+from opencode_rx.web.call import MayView, MayWatch
 from opencode_rx.web.messages import EventStream, Request, Response
 from opencode_rx.web.service import Identify, Service
 
@@ -28,7 +29,11 @@ _SHUTDOWN_POLL = 1.0  # seconds
 
 
 def asgi(
-    engine: Engine | Store, actor: Identify[requests.Request], *, may_watch: MayWatch | None = None
+    engine: Engine | Store | History,
+    actor: Identify[requests.Request],
+    *,
+    may_watch: MayWatch | None = None,
+    may_view: MayView | None = None,
 ) -> ASGIApp:
     """Returns the routes and the page as an ASGI application, to mount in FastAPI or Starlette.
 
@@ -38,7 +43,7 @@ def asgi(
     Example:
         app.mount("/agent", asgi(engine, actor))
     """
-    service = Service(engine, actor, may_watch)
+    service = Service(engine, actor, may_watch, may_view)
     routes = [Route(path, _Endpoint(service, path)) for path in service.endpoints]
     router = Router(routes, redirect_slashes=False, default=_no_route)
     alone = ExceptionMiddleware(router)

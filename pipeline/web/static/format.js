@@ -13,15 +13,18 @@ export const tokens = (usages) => sum(usages, "input_tokens") + sum(usages, "out
 
 export const dollars = (cost) => `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;
 
-/** Returns the total of some usages, as in "12K tokens · $0.0150". With "≥", some of the cost is unknown. */
+/** Returns what some usages cost in all. With "≥", some of the cost is unknown. */
+export function cost(usages) {
+  const known = sum(usages, "cost_usd");
+  if (usages.every((usage) => usage.complete && usage.cost_usd !== null)) return dollars(known);
+  return known ? `≥ ${dollars(known)}` : "cost unknown";
+}
+
+/** Returns the total of some usages, as in "12K tokens · $0.0150", or "" if nothing was spent. */
 export function spend(usages) {
-  const count = tokens(usages);
-  const cost = sum(usages, "cost_usd");
-  const whole = usages.every((usage) => usage.complete && usage.cost_usd !== null);
-  if (!count && !cost) return whole ? "" : "cost unknown";
-  let price = dollars(cost);
-  if (!whole) price = cost ? `≥ ${price}` : "cost unknown";
-  return `${compact.format(count)} tokens · ${price}`;
+  const [count, price] = [tokens(usages), cost(usages)];
+  if (count) return `${compact.format(count)} tokens · ${price}`;
+  return price === dollars(0) ? "" : price;
 }
 
 /** Returns a length of time, as in "350 ms", "3.7 s" or "2 min 5 s", or "" if it is unknown. */

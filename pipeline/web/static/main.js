@@ -46,7 +46,7 @@ async function route() {
   complain(null);
   clear();
   const place = new URLSearchParams(location.hash.slice(1));
-  const home = VIEWS.find(({ key, label }) => (features.threads ? key === "thread" : label));
+  const home = VIEWS.find(({ key, label }) => (features.threads ? key === "thread" : label && features.overview));
   const { View } = VIEWS.find(({ key }) => place.has(key)) ?? home ?? {};
   view = View && new View({ place, signal, refresh });
   if (first) {

@@ -11,7 +11,7 @@ let listed = -Infinity; // when the streams were last read
 /** Shows the parts of the navigation that this service has. */
 export function showNav(features) {
   $("new").hidden = !features.threads;
-  const views = VIEWS.filter(({ label }) => label && features.streams);
+  const views = VIEWS.filter(({ label }) => label && features.overview);
   showLinks(
     "views",
     views.map(({ key, label }) => ({ place: key, title: label })),

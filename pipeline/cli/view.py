@@ -1,0 +1,34 @@
+"""`opencode-rx view`: a read-only page on a store, or on this machine's OpenCode history."""
+
+import asyncio
+
+import click
+
+from opencode_rx import stores
+from opencode_rx.cli.listening import listen, listening_options
+from opencode_rx.cli.storing import STORE_URLS
+from opencode_rx.rx.shutdown import before_sigterm
+from opencode_rx.sources.database.reports import History
+
+
+@click.command()
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="OPENCODE_RX_STORE",
+    show_envvar=True,
+    help=f"{STORE_URLS}. [default: this machine's OpenCode history]",
+)
+@listening_options
+def view(store: str | None, host: str, port: int, token: str | None) -> None:
+    """Serve a read-only page of spend and sessions, until Ctrl-C. It needs no OpenCode running."""
+
+    async def run() -> None:
+        with before_sigterm():
+            if store is None:
+                await listen(History(), host, port, token)
+            else:
+                async with stores.open(store, create=False) as opened:
+                    await listen(opened, host, port, token)
+
+    asyncio.run(run())
