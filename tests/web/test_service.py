@@ -17,7 +17,7 @@ ROUTES = ENGINE_ROUTES + STORE_ROUTES
 
 async def test_no_route_serves_a_stranger(service):
     for method, path, _ in ROUTES:
-        refusal = await service.nobody.refusal(method, path.format(run="r", thread="t"))
+        refusal = await service.nobody.refusal(method, path.format(run="r", thread="t", session="s"))
         assert refusal == (401, "unauthorized"), path
 
 
