@@ -20,6 +20,7 @@ class Request:
 
     @property
     def session_id(self) -> str | None:
+        """The session that makes the call."""
         names = ("x-opencode-session-id", "x-session-id", "x-session-affinity")
         return next(filter(None, map(self.headers.get, names)), None)
 
@@ -30,6 +31,7 @@ class Request:
 
     @property
     def model(self) -> str:
+        """The model's id, without its provider."""
         return str(self.body["model"])
 
     @property
@@ -39,6 +41,7 @@ class Request:
 
     @property
     def system(self) -> str:
+        """The system prompt."""
         return "\n".join(self.texts("system"))
 
     @property
@@ -47,7 +50,7 @@ class Request:
         return _text(self.body["messages"][-1])
 
     def texts(self, role: str) -> list[str]:
-        """The text of each `system`, `user`, `assistant` or `tool` message, oldest first."""
+        """Returns the text of each `system`, `user`, `assistant` or `tool` message, oldest first."""
         return [_text(message) for message in self.body["messages"] if message["role"] == role]
 
     @property
@@ -57,9 +60,10 @@ class Request:
 
     @property
     def purpose(self) -> Purpose:
+        """Whether OpenCode wants a step of the turn, a title, or a summary for a compaction."""
         if not self.tools and ("title generator" in self.system or self.last.endswith("only the title.")):
             return "title"
-        # A request for a summary gives its outline. The next one holds our summary, in that outline.
+        # A request for a summary quotes the outline that it wants. So does our summary, in the next request.
         asks_for_summary = (
             "## Objective" in self.prompt.replace(SUMMARY, "") and "summar" in self.prompt.lower()
         )

@@ -12,7 +12,7 @@ from opencode_rx.testing.steps import Stall, Step, Tokens
 
 
 async def stream(step: Step, reply: Reply, attempt: int) -> AsyncGenerator[bytes, None]:
-    """The step's events, noted in `reply` as they go. It is left unfinished at a `Drop`."""
+    """Yields the step's events, and notes in `reply` what they say. A `Drop` leaves it unfinished."""
     head = {"id": f"chatcmpl-{secrets.token_hex(8)}", "object": "chat.completion.chunk"}
 
     def event(delta: dict[str, Any], finish: str | None = None, **more: Any) -> bytes:
@@ -39,7 +39,7 @@ async def stream(step: Step, reply: Reply, attempt: int) -> AsyncGenerator[bytes
             setattr(reply, field, "".join(said))
     for index, tool in enumerate(step.tools):
         id = f"call_{secrets.token_hex(8)}"
-        name, input = reply.tools[id] = tool.on(reply.request.major)
+        name, input = reply.tools[id] = tool.on(reply.request.major, reply.request.tools)
         function = {"name": name, "arguments": json.dumps(input)}
         yield event({"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]})
     reply.finished = True

@@ -22,8 +22,8 @@ _MARKER = re.compile(r"\[\[([\w.-]+)\]\]")
 
 
 @define
-class _Place:
-    """How far one session is in its script. The history cannot tell, since compaction rewrites it."""
+class _Progress:
+    """How far one session is in its script. Its messages cannot tell us, since a compaction rewrites them."""
 
     script: Sequence[Line] = ()
     index: int = 0
@@ -32,26 +32,32 @@ class _Place:
     compacted: bool = False
 
     def follow(self, request: Request, scripts: dict[str, Sequence[Line]]) -> None:
-        """A marker that is new to the session, or is in the newest message, starts its script."""
+        """Starts the script of a marker that is new to the session, or is in the newest message."""
         markers = [name for name in _MARKER.findall("\n".join(request.texts("user"))) if name in scripts]
-        new = markers and (markers != self.markers or f"[[{markers[-1]}]]" in request.prompt)
+        is_new = markers and (markers != self.markers or f"[[{markers[-1]}]]" in request.prompt)
         self.markers = markers
-        if new:
-            script = scripts[markers[-1]]
-            quoted = self.compacted and script is self.script
-            if not quoted and (script is not self.script or self.index):
-                self.script, self.index, self.attempts = script, 0, 0
+        if not is_new:
+            return
+        script = scripts[markers[-1]]
+        # A retry of the first step repeats the marker, and a compaction may quote it. Neither starts anew.
+        if script is not self.script or (self.index and not self.compacted):
+            self.script, self.index, self.attempts = script, 0, 0
 
     def advance(self) -> None:
         self.index, self.attempts, self.compacted = self.index + 1, 0, False
 
 
 class ScriptedModel:
-    """Listens on loopback inside `async with`."""
+    """A model that answers from scripts. It listens on loopback inside `async with`.
+
+    Example:
+        async with ScriptedModel() as model, oc.launch(config=model.config) as server:
+            result = await server.run(model.script("Hello."))
+    """
 
     def __init__(self) -> None:
         self._scripts: dict[str, Sequence[Line]] = {}
-        self._places: dict[tuple[str | None, Purpose], _Place] = defaultdict(_Place)
+        self._progress: dict[tuple[str | None, Purpose], _Progress] = defaultdict(_Progress)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
         self.reset()
@@ -84,51 +90,56 @@ class ScriptedModel:
         return marker
 
     def config(self, major: int) -> dict[str, Any]:
-        """The configuration that makes this the model of an OpenCode of that major version."""
+        """Returns the configuration that makes this the model of an OpenCode of that major version."""
         return provider.config(self.url, major)
 
     def spent(self, *purposes: Purpose) -> Usage:
-        """The sum over the finished calls: all of them, or those with one of `purposes`."""
+        """Returns the sum over the finished calls: all, or those with one of `purposes`."""
         replies = (r for r in self.ledger if r.finished and (not purposes or r.request.purpose in purposes))
         return Usage.total(reply.usage for reply in replies)
 
-    def _next(self, request: Request) -> tuple[Step, _Place]:
+    def _next(self, request: Request) -> tuple[Step, _Progress]:
         purpose = request.purpose
-        place = self._places[request.session_id, purpose]
+        progress = self._progress[request.session_id, purpose]
         if purpose == "step":
-            place.follow(request, self._scripts)
-            line = place.script[place.index] if place.index < len(place.script) else self.unscripted
+            progress.follow(request, self._scripts)
+            line = (
+                progress.script[progress.index] if progress.index < len(progress.script) else self.unscripted
+            )
         elif purpose == "compaction":
-            line, self._places[request.session_id, "step"].compacted = self.compaction, True
+            line, self._progress[request.session_id, "step"].compacted = self.compaction, True
         else:
             line = self.title
-        place.attempts += 1
+        progress.attempts += 1
         try:
             step = line(request) if callable(line) else line
         except Exception as error:  # OpenCode would retry a 500 for minutes
             step = Step(fail=Refusal(400, f"The script raised {error!r}"))
-        return Step(step) if isinstance(step, str) else step, place
+        return Step(step) if isinstance(step, str) else step, progress
 
     async def _answer(self, http: web.Request) -> web.StreamResponse:
-        self.requests.append(request := Request(await http.json(), http.headers))
-        step, place = self._next(request)
-        if step.fail and (step.fail.times is None or place.attempts <= step.fail.times):
+        request = Request(await http.json(), http.headers)
+        self.requests.append(request)
+        step, progress = self._next(request)
+        if step.fail and (step.fail.times is None or progress.attempts <= step.fail.times):
             return _refuse(step.fail)
-        self.ledger.append(reply := Reply(request))
+        reply = Reply(request)
+        self.ledger.append(reply)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         response.force_close()
         dropped = False
         try:
             with suppress(ConnectionError):
                 await response.prepare(http)
-                async with aclosing(completion.stream(step, reply, place.attempts)) as events:
+                async with aclosing(completion.stream(step, reply, progress.attempts)) as events:
                     async for event in events:
                         await response.write(event)
-                if (dropped := not reply.finished) and http.transport:
+                dropped = not reply.finished
+                if dropped and http.transport:
                     http.transport.close()
         finally:
             if not dropped:  # OpenCode asks again after a drop, but not after it hung up itself
-                place.advance()
+                progress.advance()
         return response
 
 

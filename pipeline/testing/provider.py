@@ -11,6 +11,7 @@ _LEAD = {"mode": "subagent", "description": "A subagent that may delegate in its
 
 
 def config(url: str, major: int) -> dict[str, Any]:
+    """Returns the configuration that makes the model at `url` the default of that major version."""
     access = {"baseURL": url, "apiKey": "scripted"}
     return {"model": "scripted/priced", "share": "disabled", **(_v1(access) if major == 1 else _v2(access))}
 
@@ -45,7 +46,7 @@ def _models(price: dict[str, Any], **common: Any) -> dict[str, Any]:
 
 
 def bill(model: str, tokens: Tokens) -> Usage:
-    """What a call really cost."""
+    """Returns the true usage and cost of a call."""
     fresh = tokens.input - tokens.cache_read
     price = (fresh * _INPUT + tokens.cache_read * _CACHE_READ + tokens.output * _OUTPUT) / 1e6
     cost = price if model in ("priced", "small") else None

@@ -1,17 +1,19 @@
 """What a script is made of. A step is the model's answer to one call."""
 
 import asyncio
+import json
 import re
 from collections.abc import Sequence
 
 from attrs import define, frozen
 
+from opencode_rx.client.functions.shapes import to_json
 from opencode_rx.testing.tools import ToolCall
 
 
 @frozen
 class Tokens:
-    """What the provider reports for a call."""
+    """The tokens that the provider reports for a call."""
 
     input: int = 1000  # cache included
     output: int = 50  # reasoning included
@@ -21,7 +23,7 @@ class Tokens:
 
 @frozen
 class Refusal:
-    """The provider answers with an HTTP error: always, or the first `times` calls of each session."""
+    """Has the provider answer with an HTTP error: always, or for the first `times` calls of a session."""
 
     status: int = 400
     message: str = "Scripted failure"
@@ -31,36 +33,46 @@ class Refusal:
 
 @frozen
 class Drop:
-    """Among a step's chunks: the connection breaks here, the first `times` calls of each session."""
+    """A chunk at which the connection breaks, for the first `times` calls of a session."""
 
     times: int = 1
 
 
 class Stall:
-    """Among a step's chunks: the model waits here until `release()`, or until OpenCode hangs up."""
+    """A chunk at which the model waits until `release()`, or until OpenCode hangs up."""
 
     def __init__(self) -> None:
         self._reached, self._released = asyncio.Event(), asyncio.Event()
 
     async def reached(self) -> None:
-        """Returns once a call has sent all that comes before the stall."""
+        """Waits until a call has sent all that comes before the stall."""
         await self._reached.wait()
 
     def release(self) -> None:
+        """Lets the model go on."""
         self._released.set()
 
     async def hold(self) -> None:
+        """Waits for `release()`. The model calls this when it gets to the stall."""
         self._reached.set()
         await self._released.wait()
 
 
 Chunk = str | Stall | Drop
 _TOKENS = Tokens()
+_NO_OUTPUT = object()  # None is a value that an answer can have
 
 
 @define(init=False, eq=False)
 class Step:
-    """Reasoning, then text, then tool calls. A string streams by the word, and a list as it is."""
+    """The model's answer to one call: reasoning, then text, then tool calls.
+
+    A string streams by the word, and a list chunk by chunk. `output` gives a typed answer, for a run that
+    has an `output_type`.
+
+    Example:
+        model.script(Step("Let me look.", tools.shell("ls")), Step(output={"files": 3}))
+    """
 
     text: Sequence[Chunk]
     reasoning: Sequence[Chunk]
@@ -77,8 +89,12 @@ class Step:
         usage: Tokens | None = _TOKENS,
         delay: float = 0,
         fail: Refusal | None = None,
+        output: object = _NO_OUTPUT,
     ) -> None:
         self.text = _chunks(text)
+        if output is not _NO_OUTPUT:
+            answer = json.dumps(to_json(output), ensure_ascii=False)
+            self.text = [*self.text, f"\n```json\n{answer}\n```"] if self.text else [answer]
         self.reasoning = _chunks(reasoning)
         self.tools = tools
         self.usage = usage
