@@ -1,8 +1,9 @@
-"""The HTTP service under many clients and a stalled one, and the two encoders."""
+"""The HTTP service on aiohttp and on uvicorn, under many clients and slow ones, and the two encoders."""
 
 import asyncio
 import json
 import resource
+import socket
 import sys
 import time
 import zlib
@@ -10,7 +11,6 @@ from asyncio.subprocess import PIPE
 from collections.abc import Iterator
 from contextlib import asynccontextmanager
 from io import BytesIO
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
@@ -20,10 +20,12 @@ import reactivex as rx
 from reactivex import operators as ops
 
 import opencode_rx as oc
-from opencode_rx import operators as op
+from opencode_rx import operators as op, stores, web
+from opencode_rx.engine import Actor, Engine, Host
 from opencode_rx.testing import FakeServer, Step, Story, tools
 from opencode_rx.web import to_ag_ui, to_ai_sdk, to_sse
 
+SERVERS = ("aiohttp", "uvicorn")
 CLIENTS = 1000
 HEARTBEAT = b":\n\n"
 # Each reply waits for an approval, so that every client is connected when it begins.
@@ -34,7 +36,7 @@ REPLIES = {
         Step("Done."),
     ],
     "long": [Step([f"word{n} " for n in range(50_000)])],
-    "heavy": [*[Step([f"{n:9999} " for n in range(20)], tools.read("a.txt"))] * 125, Step("Done.")],
+    "heavy": [*[Step([f"{n:9999} " for n in range(20)], tools.read("a.txt"))] * 60, Step("Done.")],
 }
 
 
@@ -48,9 +50,33 @@ async def play():
         await asyncio.Future()
 
 
+async def serve(name, url, store_url):
+    """The service under test, which also has a process of its own."""
+    listener = socket.create_server(("127.0.0.1", 0), backlog=2 * CLIENTS)
+    actor = web.bearer("t", Actor("owner"))
+    async with (
+        oc.connect(url) as server,
+        stores.open(store_url) as store,
+        Engine(store, Host(server)) as engine,
+    ):
+        print(f"http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
+        if name == "uvicorn":
+            import uvicorn
+
+            config = uvicorn.Config(web.asgi(engine, actor), log_level="warning", ws="none")
+            await uvicorn.Server(config).serve([listener])
+        else:
+            from aiohttp.web import AppRunner, SockSite
+
+            runner = AppRunner(web.application(engine, actor), access_log=None)
+            await runner.setup()
+            await SockSite(runner, listener, backlog=2 * CLIENTS).start()
+            await asyncio.Future()
+
+
 class Client:
-    def __init__(self, http, markers, process):
-        self.http, self.markers, self.process = http, markers, process
+    def __init__(self, name, http, markers, process):
+        self.name, self.http, self.markers, self.process = name, http, markers, process
 
     async def begin(self, reply):
         """Starts a run, and gives the approval that it waits for."""
@@ -113,14 +139,14 @@ async def started(*command):
 
 
 @asynccontextmanager
-async def service(folder):
+async def service(name, folder):
     async with started(sys.executable, "-m", "benchmarks.web", "fake") as (_, line):
         url, markers = json.loads(line)
-        serve = "serve", "--url", url, "--store", f"sqlite:///{folder}/web.db", "--port", "0", "--token", "t"
-        async with started(Path(sys.executable).with_name("opencode-rx"), *serve) as (process, link):
+        store_url = f"sqlite:///{folder}/{name}.db"
+        async with started(sys.executable, "-m", "benchmarks.web", name, url, store_url) as (process, link):
             how = {"headers": {"Authorization": "Bearer t"}, "connector": aiohttp.TCPConnector(limit=0)}
-            async with aiohttp.ClientSession(link.split()[1], raise_for_status=True, **how) as http:
-                yield Client(http, markers, process)
+            async with aiohttp.ClientSession(link.strip(), raise_for_status=True, **how) as http:
+                yield Client(name, http, markers, process)
 
 
 async def fan_out(client):
@@ -128,35 +154,57 @@ async def fan_out(client):
     seconds, events, _ = await client.live("paced", CLIENTS)
     assert events > 2000  # deltas merge under load, and the tool calls do not
     measured = f"all got all {events:,} events in {seconds:.2f} s (one client: {alone:.2f} s)"
-    return f"HTTP: {CLIENTS:,} clients on one live run, SQLite", measured, "all get every event"
+    return f"{client.name}: {CLIENTS:,} clients on one live run, SQLite", measured, "all get every event"
 
 
 async def stall(client):
     alone, _, _ = await client.live("heavy", 1)
     beside, _, ask = await client.live("heavy", 1, stalled=1)
     measured = f"{beside:.2f} s (alone: {alone:.2f} s)"
-    yield "HTTP: a 50 MB run, beside a stalled client", measured, "not slowed"
+    yield f"{client.name}: a 24 MB run, beside a stalled client", measured, "not slowed"
     before, stalled = client.process.memory_info().rss, []
-    for _ in range(20):  # one by one, so that they share no page
+    for _ in range(10):  # one by one, so that they share no page
         stalled.append(await client.open(ask))
         while client.process.cpu_percent(0.1) > 10:
             await asyncio.sleep(0.05)
     held = max(0, client.process.memory_info().rss - before) / len(stalled) / 1e6
     assert len({await checksum(response) for response in stalled}) == 1
-    yield "HTTP: memory for each client stalled on that run", f"{held:.1f} MB", "bounded"
+    yield f"{client.name}: memory for each client stalled on that run", f"{held:.1f} MB", "bounded"
 
 
 async def replay(client, reply):
     _, events, ask = await client.live(reply, 1)
     runs = [await client.replay(ask) for _ in range(5)]
     assert all(check(body, reply) == events for _, body in runs)
-    return f"HTTP: reading a run of {events:,} events again", rate(events, median(s for s, _ in runs)), ""
+    return (
+        f"{client.name}: reading a run of {events:,} events again",
+        rate(events, median(s for s, _ in runs)),
+        "",
+    )
 
 
-async def http_rows(folder):
-    async with service(folder) as client:
+async def large_body(client, what, body, status):
+    """The longest that another client waits while the service takes in `body`."""
+    sending = asyncio.ensure_future(client.http.post("chat", data=BytesIO(body), raise_for_status=False))
+    longest = 0
+    while not sending.done():
+        began = time.perf_counter()
+        await (await client.http.get("features")).read()
+        longest = max(longest, time.perf_counter() - began)
+    async with sending.result() as response:
+        assert response.status == status
+    return f"{client.name}: the wait beside a 30 MB body of {what}", f"{longest * 1000:.0f} ms", "not stalled"
+
+
+async def http_rows(name, folder):
+    arrays = b'{"message": [' + b"[]," * 10_000_000
+    file = b'{"message": "Read it", "files": [{"name": "a.txt", "content": "%b"}]}' % (b"YWFh" * 7_500_000)
+    async with service(name, folder) as client:
         found = [await replay(client, "short"), await replay(client, "long"), await fan_out(client)]
-        return found + [row async for row in stall(client)]
+        found += [row async for row in stall(client)]
+        found.append(await large_body(client, "empty arrays", arrays, 413))
+        found.append(await large_body(client, "one file", file, 200))
+        return found
 
 
 def encoder_rows():
@@ -190,9 +238,10 @@ def rows() -> Iterator[tuple[str, str, str]]:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * CLIENTS), hard))
     with TemporaryDirectory() as folder:
-        yield from asyncio.run(http_rows(folder))
+        for name in SERVERS:
+            yield from asyncio.run(http_rows(name, folder))
     yield from encoder_rows()
 
 
-if __name__ == "__main__":  # the process that `rows` starts
-    asyncio.run(play())
+if __name__ == "__main__":  # one of the processes that `rows` starts
+    asyncio.run(play() if sys.argv[1] == "fake" else serve(*sys.argv[1:]))

@@ -1,3 +1,5 @@
+"""The `demo` command: a real OpenCode fixes a small bug, with a scripted model in place of a paid one."""
+
 import asyncio
 import sys
 from functools import partial
@@ -35,12 +37,13 @@ def demo(binary: str | None, web: bool, port: int) -> None:
 
 
 async def _serve(binary: str | None, port: int) -> int:
+    """Serves the page with the demo's turn under way, until Ctrl-C."""
     from opencode_rx.cli.demo_history import made_up_sessions
     from opencode_rx.cli.listening import OWNER, listen
     from opencode_rx.engine import ASK_FIRST, Engine, Host, Turn
 
     class Again(Host):
-        """Whatever the message says, the bug is back and the script starts over."""
+        """Puts the bug back and starts the script over, whatever the message says."""
 
         async def prompt(self, turn: Turn) -> tuple[str, tuple[()]]:
             _lay_out(Path(project))
@@ -63,12 +66,14 @@ async def _serve(binary: str | None, port: int) -> int:
 
 
 def _lay_out(project: Path) -> None:
+    """Writes the project's files, with the bug in them."""
     for name, content in _FILES.items():
         (project / name).write_text(content)
 
 
 async def _show(binary: str | None) -> int:
-    with before_sigterm():  # so that the scratch folder goes
+    """Plays the demo's turn in the terminal, and returns the exit status."""
+    with before_sigterm():  # so that the scratch folder is removed on SIGTERM too
         async with scripted_server(binary) as opencode:
             _lay_out(opencode.directory)
             marker = _script(opencode.model, opencode.directory, delay=0.05 if sys.stdout.isatty() else 0)
@@ -78,10 +83,12 @@ async def _show(binary: str | None) -> int:
 
 
 def _first(ask: UserInputRequest) -> dict[str, str]:
+    """Picks the first option of each question, when there is no terminal to ask at."""
     return {question.id: question.options[0].value for question in ask.questions}
 
 
 def _script(model: ScriptedModel, project: Path, delay: float) -> str:
+    """Gives the model its part, and returns the marker that a prompt needs to start it."""
     step = partial(Step, delay=delay, usage=Tokens(6200, 140, cache_read=4800))
     read = model.script(
         step("I will start with the script that computes the total.", tools.read(project / "total.sh")),
@@ -116,5 +123,6 @@ def _script(model: ScriptedModel, project: Path, delay: float) -> str:
 
 
 def _progress(done: int) -> tools.ToolCall:
+    """Returns the call that updates the todo list, with the first `done` items completed."""
     statuses = ["completed"] * done + ["in_progress", "pending", "pending"]
     return tools.todos(dict(zip(_PLAN, statuses, strict=False)))
