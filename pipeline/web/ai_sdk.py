@@ -35,6 +35,7 @@ class _AiSdk(Encoder):
         self._text: tuple[str, str] | None = None  # the open part: "text" or "reasoning", and its id
         self._in_step = False
         self._running: dict[str, dict[str, Any] | None] = {}  # the input of each unfinished tool part
+        self._tool_metadata: dict[str, Chunk] = {}  # of the same parts
         self._busy: set[str] = set()  # the parts of this step that keep `useChat` from sending a decision
         self._card = ""  # the tool part that shows the presented ask
         self._subagents: dict[str, Chunk] = {}  # the data of each one's part, by task id
@@ -69,7 +70,7 @@ class _AiSdk(Encoder):
                 yield from self._output_so_far(event)
             case ev.ToolResult():
                 if event.tool_use_id in self._running:
-                    yield self._outcome(event.tool_use_id, event.output, failed=event.is_error)
+                    yield self._result(event)
             case ev.ApprovalSettled() | ev.UserInputSettled():
                 if self.presented and self.presented.request_id == event.request_id:
                     yield from self._settled(event)
@@ -186,6 +187,7 @@ class _AiSdk(Encoder):
         metadata = known(subagentTaskId=event.subagent_task_id)
         if isinstance(event, ev.ToolUse):
             metadata |= known(kind=event.kind, target=event.target)
+        self._tool_metadata[call] = metadata
         return _tool(
             "tool-input-start" if input is None else "tool-input-available",
             call,
@@ -200,6 +202,14 @@ class _AiSdk(Encoder):
         if call in self._running and not awaits_approval:
             yield _tool("tool-output-available", call, output=event.output, preliminary=True)
 
+    def _result(self, event: ev.ToolResult) -> Chunk:
+        # New metadata replaces a part's old, so that is repeated.
+        metadata = self._tool_metadata[event.tool_use_id] | known(
+            exitCode=event.exit_code, durationMs=event.duration_ms
+        )
+        outcome = self._outcome(event.tool_use_id, event.output, failed=event.is_error)
+        return known(**outcome, toolMetadata=metadata or None)
+
     def _outcome(self, call: str, output: Any, *, failed: bool = False) -> Chunk:
         self._forget(call)
         if failed:
@@ -208,6 +218,7 @@ class _AiSdk(Encoder):
 
     def _forget(self, call: str) -> None:
         del self._running[call]
+        del self._tool_metadata[call]
         self._busy.discard(call)
 
     def _settled(self, event: ev.Settled) -> Iterator[Chunk]:

@@ -234,7 +234,7 @@ async def test_the_ai_sdk_gets_the_prompt_live_output_changes_and_the_typed_answ
     parts = {part["type"]: part for part in message["parts"]}
     call = parts["dynamic-tool"]
     assert (call["output"], call.get("preliminary")) == ("one two three", None)
-    assert call["toolMetadata"] == {"kind": "shell", "target": "cd a && make"}
+    assert call["toolMetadata"] == {"kind": "shell", "target": "cd a && make", "exitCode": 0, "durationMs": 7}
     assert parts["data-user_message"]["data"]["files"] == ["a.txt"]
     assert parts["data-changes"]["data"]["changes"][0]["patch"] == CHANGE.patch
     assert (message["metadata"]["durationMs"], message["metadata"]["value"]) == (9, {"ok": None})
