@@ -300,13 +300,14 @@ class SubagentCompleted(BaseEvent):
 
 @frozen
 class TodoListUpdated(BaseEvent):
-    """A session's todo list changed. `items` is the whole new list."""
+    """A session's todo list changed. `items` is the whole new list, written by the call `tool_use_id`."""
 
     type = "todo_list_updated"
     items: tuple[Todo, ...]
+    tool_use_id: str | None = None
 
     def _key(self) -> object:
-        return self.items
+        return self.tool_use_id or f"{self.time}/{self.items}"
 
 
 @frozen

@@ -1,6 +1,6 @@
 from opencode_rx.events.types import Event
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.protocol.tracker.sessions import Sessions
+from opencode_rx.protocol.tracker.sessions import Tracker
 from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, on, operator
 
 
@@ -12,7 +12,7 @@ def unify() -> Operator[Frame, Event]:
 class Unify(Stage):
     def __init__(self, out: Routes) -> None:
         super().__init__(out)
-        self._servers: dict[str, Sessions] = {}
+        self._servers: dict[str, Tracker] = {}
 
     def entrance(self) -> Handler:
         return self._frame  # one call fewer for each frame
@@ -27,11 +27,11 @@ class Unify(Stage):
                 self.emit(frame)
                 return
             if frame.origin not in self._servers:
-                self._servers[frame.origin] = Sessions(frame.origin, self.out)
+                self._servers[frame.origin] = Tracker(frame.origin, self.out)
             if body.session_id is None:
                 body.apply_to_all(self._servers[frame.origin])
                 return
-            session = self._servers[frame.origin].get(body.session_id)
+            session = self._servers[frame.origin].session(body.session_id)
         if frame.time:
             session.time = frame.time
         body.apply(session)

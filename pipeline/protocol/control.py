@@ -1,14 +1,13 @@
-"""Frames of our own making: what a source knows besides the stream. Clocks reach the core this way."""
+"""Frames of our own making, by which a source tells the tracker what it knows besides the stream.
 
-from typing import TYPE_CHECKING
+That is how gaps, clocks and whatever was read over REST reach code that does no I/O.
+"""
 
-from opencode_rx.events.content import Failure, Status
+from opencode_rx.events.content import Failure, FileChange, Status
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.frames import Body
-
-if TYPE_CHECKING:
-    from opencode_rx.protocol.tracker.session import Session
-    from opencode_rx.protocol.tracker.sessions import Sessions
+from opencode_rx.protocol.tracker.session import Session
+from opencode_rx.protocol.tracker.sessions import Tracker
 
 
 class Gap(Body):
@@ -19,31 +18,33 @@ class Gap(Body):
     kind: str
     message: str
 
-    def apply_to_all(self, sessions: "Sessions") -> None:
-        sessions.warn(self.kind, self.message)
-        for session in sessions:
-            session.cut()
+    def apply_to_all(self, tracker: Tracker) -> None:
+        tracker.warn(self.kind, self.message)
+        for session in tracker:
+            session.frames_lost()
 
 
 class Malformed(Gap):
+    """A frame could not be read, and was skipped."""
+
     name = "malformed"
 
 
 class Halt(Body):
-    """Ends the session's open turn, or with no session every open turn: its server will not."""
+    """Ends the session's open turn without the server's word. With no session, ends every open turn."""
 
     name = "halt"
     control = True
     status: Status
     failure: Failure | None
 
-    def apply(self, session: "Session") -> None:
+    def apply(self, session: Session) -> None:
         session.halt(self.status, self.failure)
 
-    def apply_to_all(self, sessions: "Sessions") -> None:
-        sessions.halt(self.status, self.failure)
+    def apply_to_all(self, tracker: Tracker) -> None:
+        tracker.give_up(self.status, self.failure)
         if self.failure:
-            sessions.warn(self.failure.kind, self.failure.message)
+            tracker.warn(self.failure.kind, self.failure.message)
 
 
 class Root(Body):
@@ -51,28 +52,57 @@ class Root(Body):
 
     name = "root"
 
-    def apply(self, session: "Session") -> None:
-        session.pinned = True
+    def apply(self, session: Session) -> None:
+        session.pin()
+
+
+class Changes(Body):
+    """All that the session's open turn has changed, read over REST. It replaces what the stream told."""
+
+    name = "changes"
+    changes: tuple[FileChange, ...]
+
+    def apply(self, session: Session) -> None:
+        if session.turn:
+            session.changes.replace(self.changes)
+
+
+class ShellOutput(Body):
+    """All that a running shell of 2.x has printed so far, which the server does not stream."""
+
+    name = "shell.output"
+    shell_id: str
+    output: str
+
+    def apply(self, session: Session) -> None:
+        for call in session.work.calls.values():
+            if call.shell_id == self.shell_id:
+                call.printed(self.output)
 
 
 class Known(Body):
-    """Opens a snapshot of the session. `past` has the ids of the last turn that it leaves out."""
+    """Opens a snapshot of the session: what the server has stored of it."""
 
     name = "snapshot.session"
     notable = True
     parent_id: str | None = None
     title: str | None = None
-    past: frozenset[str] = frozenset()
+    past: frozenset[str] = frozenset()  # the message ids of the last turn that the snapshot leaves out
     whole: bool = False  # it leaves nothing out
+    directory: str | None = None
+    announce: bool = False  # emit the title even if it was given before the snapshot's first turn
 
     def kin(self) -> tuple[str, str] | None:
         return (self.parent_id, self.session_id) if self.parent_id and self.session_id else None
 
-    def apply(self, session: "Session") -> None:
-        session.describe(self.parent_id, self.title, quietly=session.title is None and not self.whole)
+    def apply(self, session: Session) -> None:
+        is_old_news = session.title is None and not (self.whole or self.announce)
+        session.describe(self.parent_id, self.title, self.directory, quietly=is_old_news)
         if self.whole and not session.seen:
+            session.born()
             session.meter.start()
-        session.seen.update(dict.fromkeys(self.past))
+        for id in self.past:
+            session.is_new(id)
 
 
 class OpenPart(Body):
@@ -83,30 +113,33 @@ class OpenPart(Body):
     part_id: str
     thinking: bool
 
-    def apply(self, session: "Session") -> None:
-        if step := session.steps.get(self.message_id):
-            step.part(self.part_id, self.thinking)
+    def apply(self, session: Session) -> None:
+        step = session.work.steps.get(self.message_id)
+        if step:
+            session.work.part_of(step, self.part_id, thinking=self.thinking)
 
 
 class Total(Body):
-    """The session's spend so far. The last of a snapshot is the baseline where there is none."""
+    """The session's spend so far. The last one of a snapshot is the baseline for a meter that has none."""
 
     name = "snapshot.total"
     usage: Usage
     last: bool
 
-    def apply(self, session: "Session") -> None:
+    def apply(self, session: Session) -> None:
         session.meter.read(self.usage, baseline=self.last)
+        if not session.turn:
+            session.pay_for_title()
 
 
 class Over(Body):
-    """The turn whose last message is this one has ended, though the server stored no word of it."""
+    """The turn whose last message is this one has ended, though the server stored no word of that."""
 
     name = "snapshot.over"
     message_id: str
 
-    def apply(self, session: "Session") -> None:
-        if session.turn and session.turn.last == self.message_id:
+    def apply(self, session: Session) -> None:
+        if session.turn and session.turn.last_step == self.message_id:
             session.conclude()
 
 
@@ -114,17 +147,17 @@ class State(Body):
     """Closes a snapshot of the session. The session may have moved on while it was read."""
 
     name = "snapshot.state"
-    busy: bool  # before the read, or after
-    asks: frozenset[str]
-    polled: bool  # the clock asked for this snapshot, so it is at least a second after the last
+    busy: bool  # before the read, or after it
+    asks: frozenset[str]  # the ids of those that are pending
+    polled: bool  # a clock asked for this snapshot, so it comes at least a second after the last
 
-    def apply(self, session: "Session") -> None:
-        for call in list(session.calls.values()):
-            call.look_for_child()
+    def apply(self, session: Session) -> None:
+        for call in list(session.work.calls.values()):
+            session.look_for_child(call)
         if self.busy:
-            session.asks.listed(self.asks, presume=self.polled)
+            session.asks.compare(self.asks, polled=self.polled)
             session.busy()
         else:
             session.wind_up()
             if self.polled:
-                session.tick(idle=True)
+                session.tick(found_idle=True)

@@ -1,15 +1,13 @@
 """A frame: one message of a server's stream, decoded only as far as the mapping needs."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from msgspec import Struct, field, to_builtins
 
 from opencode_rx.protocol.lenient_json import loads
-
-if TYPE_CHECKING:
-    from opencode_rx.protocol.tracker.activity import Activity
-    from opencode_rx.protocol.tracker.session import Session
-    from opencode_rx.protocol.tracker.sessions import Sessions
+from opencode_rx.protocol.tracker.activity import Activity
+from opencode_rx.protocol.tracker.session import Session
+from opencode_rx.protocol.tracker.sessions import Tracker
 
 
 def _camel(name: str) -> str:
@@ -22,41 +20,51 @@ class Wire(Struct, rename=_camel, gc=False):
 
 
 class Body(Wire, kw_only=True):
-    """What a frame says. Each type of each dialect has a subclass, which maps it."""
+    """What a frame says. Each type of frame has a subclass, whose `apply` reports it to the tracker."""
 
     name: ClassVar[str] = ""
-    control: ClassVar[bool] = False  # passes every filter
-    notable: ClassVar[bool] = False  # has `kin` or `mark`: asking every delta would be slow
+    control: ClassVar[bool] = False  # with no session id, the frame passes every filter
+    notable: ClassVar[bool] = False  # it overrides `kin` or `mark`, which are too slow to call on every delta
 
     session_id: str | None = None
 
-    def apply(self, session: "Session") -> None:
-        """Tells the session that the frame names."""
+    def apply(self, session: Session) -> None:
+        """Reports the frame to the session that it names."""
 
-    def apply_to_all(self, sessions: "Sessions") -> None:
-        """Tells a server's sessions, when the frame names none."""
-        sessions.warn("malformed", f"A {self.name} frame names no session.")
+    def apply_to_all(self, tracker: Tracker) -> None:
+        """Reports a frame that names no session."""
+        tracker.warn("malformed", f"A {self.name} frame names no session.")
 
     def kin(self) -> tuple[str, str] | None:
-        """The parent and the child, if the frame reveals such a pair."""
+        """Returns the ids of a parent and its child, if the frame reveals such a pair."""
         return None
 
-    def mark(self, activity: "Activity", time: int | None) -> None:
-        """Notes how far the session's turn has come, for the repair of a later gap."""
+    def mark(self, activity: Activity, time: int | None) -> None:
+        """Notes how far the session's turn has come, so that a live source can repair a later gap."""
 
 
 class Frame(Struct, kw_only=True, gc=False):
+    """One message from a server, or from a source about its server. `op.standard()` turns frames into events.
+
+    Attributes:
+        time: When the server sent it, in milliseconds since 1970, if the server says.
+        origin: The server or file that it came from.
+        raw: Its JSON as it came. Empty in a frame that a source made.
+    """
+
     body: Body
     time: int | None = field(default=None, name="created")
-    origin: str = field(default="", name="-origin")  # ours, so under names that no server sends
-    raw: bytes = field(default=b"", name="-raw")  # the JSON as it came; empty in a frame of our own
+    origin: str = field(default="", name="-origin")  # we set these two, so their names are not the server's
+    raw: bytes = field(default=b"", name="-raw")
 
     @property
     def type(self) -> str:
+        """The server's name for this type of frame, such as `message.updated`."""
         return str(self.__struct_config__.tag or self.body.name or self._event()["type"])
 
     @property
     def session_id(self) -> str | None:
+        """The session that the frame is about, if any."""
         return self.body.session_id
 
     @property

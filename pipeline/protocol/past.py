@@ -90,7 +90,9 @@ class Member:
     def opening(self) -> Frame:
         """Introduces the session, and names the messages that come just before the played turns."""
         past = frozenset(self.past.ids if self.past else ())
-        return self._frame(Known(self.info.parent_id, self.info.title, past, whole=not self.past))
+        return self._frame(
+            Known(self.info.parent_id, self.info.title, past, not self.past, self.info.directory)
+        )
 
     def story(self) -> list[Frame]:
         """The frames of all the turns, each with the session's total as it stood when that turn ended.

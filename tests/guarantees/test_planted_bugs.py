@@ -6,7 +6,6 @@ from hypothesis import Phase, given, settings, strategies as st
 
 from opencode_rx.client.live.snapshot import Reading
 from opencode_rx.protocol.dialect import Tokens
-from opencode_rx.protocol.tracker.call import Call
 from opencode_rx.protocol.tracker.part import Part
 from opencode_rx.protocol.tracker.session import Session
 from opencode_rx.testing import Step, Truth, assert_invariants, gaps, recordings, tools
@@ -38,7 +37,7 @@ def cuts_change_nothing(lost, seed):
 
 
 def reasoning_is_taken_for_text(place):
-    return lambda part, thinking, silent: place(part, False, silent)
+    return lambda part, thinking, silent: place(part, thinking=False, silent=silent)
 
 
 def the_cache_is_left_out_of_the_input(usage):
@@ -50,7 +49,9 @@ def the_first_idle_ends_the_turn(_):
 
 
 def a_child_goes_to_the_oldest_open_call(link):
-    return lambda call, child: link(next((c for c in call.session.calls.values() if c.task), call), child)
+    return lambda session, call, child: link(
+        session, next((each for each in session.work.calls.values() if each.task), call), child
+    )
 
 
 def deltas_flow_on_after_a_gap(_):
@@ -70,8 +71,8 @@ def a_repair_forgets_the_children(_):
         (Part, "place", reasoning_is_taken_for_text, the_mapping_tells_the_truth),
         (Tokens, "usage", the_cache_is_left_out_of_the_input, the_mapping_tells_the_truth),
         (Session, "idle", the_first_idle_ends_the_turn, an_early_idle_changes_nothing),
-        (Call, "link", a_child_goes_to_the_oldest_open_call, the_mapping_tells_the_truth),
-        (Session, "cut", deltas_flow_on_after_a_gap, cuts_change_nothing),
+        (Session, "link", a_child_goes_to_the_oldest_open_call, the_mapping_tells_the_truth),
+        (Session, "frames_lost", deltas_flow_on_after_a_gap, cuts_change_nothing),
         (Reading, "_active_children", a_repair_forgets_the_children, cuts_change_nothing),
     ],
     ids=lambda value: getattr(value, "__name__", value),

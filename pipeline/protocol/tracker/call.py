@@ -1,117 +1,128 @@
-"""One tool call, and the child session that it may run."""
+"""One tool call, from its first mention to its result."""
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from opencode_rx.events.content import Block, InnerCall, ToolResultBlock, ToolUseBlock
-from opencode_rx.events.types import SkillInvoked, SubagentLinked, ToolInputStarted, ToolResult, ToolUse
-from opencode_rx.protocol.dialect import text, todos
+from opencode_rx.events.content import Block, InnerCall, Todo, ToolResultBlock, ToolUseBlock
+from opencode_rx.events.types import SkillInvoked, ToolInputStarted, ToolOutput, ToolResult, ToolUse
+from opencode_rx.protocol.tool_kinds import kind_of, target_of
+from opencode_rx.protocol.tracker.outlet import Outlet, elapsed
 
-if TYPE_CHECKING:
-    from opencode_rx.protocol.tracker.session import Session
-    from opencode_rx.protocol.tracker.step import Step
+CUT_OFF = "The turn ended before this call did."  # the output of a call that its turn left open
+OUTPUT_SHOWN = 16_384  # characters of a running command's output, counted from its end
+_OUTPUT_INTERVAL = 100  # milliseconds; each event repeats the text, so a noisy command must not set the pace
 
-# `refused` is a no with a message, after which the model goes on; `declined` is a plain no.
+# `refused` is a no with a message, after which the model goes on. `declined` is a plain no.
 Outcome = Literal["ok", "failed", "aborted", "refused", "declined"]
+
+# A call as the server names it: by its message, and the id that the provider gave it.
+CallKey = tuple[str, str]
 
 
 class Task(NamedTuple):
-    """What a delegating call asks for."""
+    """What a call that starts a subagent asks for."""
 
     agent: str | None
     description: str | None
     prompt: str | None
-    resumes: str | None
+    resumes: str | None  # the id of an earlier child that is to go on
     background: bool
 
 
-class Call:
-    __slots__ = ("_step", "blocks", "child", "done", "id", "input", "message_id", "name", "session", "task")
+class Returned(NamedTuple):
+    """How a call ended."""
 
-    def __init__(self, step: "Step", id: str, name: str) -> None:
-        self._step = step
-        self.session, self.message_id = step.session, step.id
+    outcome: Outcome
+    output: str
+    time: int | None = None
+    exit_code: int | None = None
+    calls: tuple[InnerCall, ...] = ()
+    todos: tuple[Todo, ...] | None = None  # the list that a `todowrite` stored
+    answers: list[list[str]] | None = None  # the choices that a `question` got
+
+
+class Call:
+    """Emits the events of one call. `id` is ours, and unique in the session's tree."""
+
+    __slots__ = (
+        "_outlet", "_shown", "_shown_at", "_working_since",
+        "blocks", "child_id", "done", "id", "key", "name", "shell_id", "task", "todos", "use",
+    )  # fmt: skip
+
+    def __init__(self, outlet: Outlet, id: str, key: CallKey, name: str) -> None:
+        self._outlet = outlet
         self.id = id
+        self.key = key
         self.name = name
-        self.input: dict[str, Any] | None = None
+        self.use: ToolUse | None = None
         self.task: Task | None = None
-        self.child: Session | None = None
+        self.child_id: str | None = None
+        self.shell_id: str | None = None
+        self.todos: tuple[Todo, ...] | None = None  # the list that was emitted in its name
         self.done = False
         self.blocks: list[Block] = []
-        self.session.emit(ToolInputStarted, id, name)
+        self._working_since: int | None = None
+        self._shown = ""
+        self._shown_at = 0
+        outlet.emit(ToolInputStarted(outlet.scope, outlet.time, id, name))
 
-    def use(self, input: dict[str, Any], task: Task | None = None, name: str | None = None) -> None:
-        if self.input is None:
-            self.input, self.task, self.name = input, task, name or self.name
-            self.blocks.append(ToolUseBlock(self.id, self.name, input))
-            self.session.emit(ToolUse, self.id, self.name, input)
-
-    def link(self, child_id: str | None) -> None:
-        task, session = self.task, self.session
-        if child_id and task and not self.child and not self.done:
-            child = session.sessions.get(child_id)
-            child.describe(session.id, None)
-            if child.parent is session:
-                self.child = child
-                session.emit(SubagentLinked, self.id, child_id, task.agent, task.description, task.background)
-                child.assign(self.id)
-                if task.background:
-                    self.detach()
-
-    def detach(self) -> None:
-        """The child runs on in the background, and the parent's turn does not wait for it."""
-        if self.child:
-            self.session.background[self.child] = self.id
-
-    def look_for_child(self) -> None:
-        """For when the link was never sent, or fell into a gap. Only a match with no rival counts."""
-        if self.task and not self.child:
-            found = [child for child in self.session.unlinked if self._fits(child)]
-            if len(found) == 1 and sum(call._fits(found[0]) for call in self.session.calls.values()) == 1:
-                self.link(found[0].id)
-
-    def _fits(self, child: "Session") -> bool:
-        task = self.task
-        if not task or self.child:
-            return False
-        if task.resumes == child.id:
-            return True
-        titled = not child.title or child.title.startswith(task.description or "")
-        return titled and bool(task.prompt) and f"\n{child.prompt}".endswith(f"\n{task.prompt}")
-
-    def finish(
-        self,
-        outcome: Outcome,
-        output: str,
-        metadata: dict[str, Any] | None = None,
-        calls: tuple[InnerCall, ...] = (),
+    def called(
+        self, input: dict[str, Any], time: int | None, task: Task | None = None, name: str | None = None
     ) -> None:
-        if self.done:
+        """The input is complete. 1.x renames a call to `invalid` at this point if there is no such tool."""
+        if self.use:
             return
-        session, metadata, failed = self.session, metadata or {}, outcome != "ok"
-        self.use({})
-        self.look_for_child()
-        self.done = True
-        session.calls.pop(self.id, None)
-        if failed and self.child:
-            session.background.pop(self.child, None)
-        if self.child and self.child not in session.background:
-            self.child.wind_up()
-        if outcome == "declined" and session.turn:
-            session.turn.refused = True
-        session.asks.infer(self.id, outcome, metadata)
-        code = metadata.get("exit")
-        self.blocks.append(ToolResultBlock(self.id, output, failed))
-        if not failed:
-            self._effects(metadata)
-        session.emit(
-            ToolResult, self.id, self.name, output, failed, code if type(code) is int else None, calls
-        )
+        outlet = self._outlet
+        self.task, self.name = task, name or self.name
+        self.allowed(time)
+        kind = kind_of(self.name)
+        target = target_of(kind, input)
+        self.use = ToolUse(outlet.scope, time or outlet.time, self.id, self.name, input, kind, target)
+        self.blocks.append(ToolUseBlock(self.id, self.name, input))
+        outlet.emit(self.use)
 
-    def _effects(self, metadata: dict[str, Any]) -> None:
-        if self.name == "skill":
-            self.session.emit(SkillInvoked, text(self.input, "name") or text(self.input, "id") or "", self.id)
-        elif self.name == "todowrite":
-            items = todos(metadata.get("todos"))
-            if items is not None and items not in self._step.todos:  # 1.x has announced it, but for a gap
-                self._step.todos.clear()  # so that a later call's list is announced again, after this one
-                self.session.plan(items)
+    def allowed(self, time: int | None) -> None:
+        """The tool may run from `time` on. Its duration counts from the last such moment."""
+        if time and time > (self._working_since or 0):
+            self._working_since = time
+
+    def runs_in(self, shell_id: str) -> None:
+        """2.x has started the call's command in this shell."""
+        self.shell_id = shell_id
+
+    def wrote(self, todos: tuple[Todo, ...] | None) -> None:
+        """Notes the todo list that was emitted for this call."""
+        self.todos = todos
+
+    def printed(self, output: str) -> None:
+        """A running command has printed this much so far."""
+        outlet, shown = self._outlet, output[-OUTPUT_SHOWN:]
+        if not self.use or self.done or shown == self._shown:
+            return
+        now = outlet.time or 0
+        if len(shown) > 1024 and 0 < now - self._shown_at < _OUTPUT_INTERVAL:
+            return
+        self._shown, self._shown_at = shown, now
+        outlet.emit(ToolOutput(outlet.scope, outlet.time, self.id, self.name, shown))
+
+    def finish(self, returned: Returned) -> None:
+        """Emits the result."""
+        outlet, failed = self._outlet, returned.outcome != "ok"
+        time = returned.time or outlet.time
+        self.blocks.append(ToolResultBlock(self.id, returned.output, failed))
+        if self.name == "skill" and self.use and not failed:
+            outlet.emit(SkillInvoked(outlet.scope, time, self.use.target or "", self.id))
+        was_refused = returned.outcome in ("refused", "declined")
+        duration = None if was_refused else elapsed(self._working_since, returned.time)
+        outlet.emit(
+            ToolResult(
+                outlet.scope,
+                time,
+                self.id,
+                self.name,
+                returned.output,
+                failed,
+                returned.exit_code,
+                returned.calls,
+                duration,
+            )
+        )

@@ -1,53 +1,62 @@
-"""The spend that 2.x reports only as a rise in a session's running total: the title call."""
+"""The spend that 2.x reports only as a rise in a session's running total: the call that makes the title."""
 
 from opencode_rx.events.usage import NO_USAGE, Usage
 
 
 class Meter:
+    """Compares a session's total with the sum of the model calls that we have seen."""
+
     __slots__ = ("_counted", "_total")
 
     def __init__(self) -> None:
-        self._counted: list[Usage] | None = None  # None without a baseline
+        self._counted: list[Usage] | None = None  # None while we do not know what was spent before
         self._total = NO_USAGE
 
     def start(self) -> None:
-        """We see the session from its birth."""
+        """Starts from zero, for a session that we see from its creation."""
         if self._counted is None:
             self._counted = []
 
     def stop(self) -> None:
-        """A step may have gone unseen, and would pass for a title."""
+        """Stops comparing, because a step's spend may have gone unseen and would be taken for a title's."""
         self._counted = None
 
     def count(self, usage: Usage) -> None:
+        """Adds a model call that we have seen."""
         if self._counted is not None:
             self._counted.append(usage)
 
     def read(self, total: Usage, *, baseline: bool = False) -> None:
+        """Takes the server's total. With `baseline`, a meter that is not running starts from it."""
         if total.tokens > self._total.tokens:  # after a snapshot, the stream repeats older totals
             self._total = total
         if baseline and self._counted is None:
             self._counted = [self._total]
 
     def take_rest(self) -> Usage | None:
-        """What the total holds beyond all that was counted."""
+        """Returns what the total holds beyond all that was counted, and counts it."""
         if self._counted is None:
             return None
-        total, known = self._total, Usage.total(self._counted)
-        self._counted = [total if total.tokens > known.tokens else known]
-        return less(total, known) if total.tokens > known.tokens else None
+        known = Usage.total(self._counted)
+        if self._total.tokens <= known.tokens:
+            self._counted = [known]
+            return None
+        self._counted = [self._total]
+        return less(self._total, known)
 
 
 def less(a: Usage, b: Usage) -> Usage:
+    """Returns `a` minus `b`. No figure falls below zero, and a cost of zero is unknown."""
     cost = round((a.cost_usd or 0) - (b.cost_usd or 0), 12)
+    is_priced = cost > 1e-11
     return Usage(
         _less(a.input_tokens, b.input_tokens),
         _less(a.output_tokens, b.output_tokens),
         _less(a.cache_read_tokens, b.cache_read_tokens),
         _less(a.cache_write_tokens, b.cache_write_tokens),
         _less(a.reasoning_tokens, b.reasoning_tokens),
-        cost if cost > 1e-11 else None,
-        cost > 1e-11,
+        cost if is_priced else None,
+        is_priced,
     )
 
 

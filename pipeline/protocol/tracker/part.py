@@ -1,14 +1,12 @@
 """One text or reasoning part, whose deltas must add up to exactly its final text."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opencode_rx.events.content import TextBlock, ThinkingBlock
 from opencode_rx.events.deltas import DraftDelta
 from opencode_rx.events.types import Delta, TextDelta, Thinking
-
-if TYPE_CHECKING:
-    from opencode_rx.protocol.tracker.session import Session
+from opencode_rx.protocol.tracker.outlet import Outlet
 
 _HALF = re.compile("[\ud800-\udfff]")
 _EARLY_LIMIT = 10_000
@@ -18,12 +16,12 @@ class Part:
     """Deltas flow only while we have every one since the start. Otherwise the whole text is awaited."""
 
     __slots__ = (
-        "_early", "_emit", "_flowing", "_half", "_length", "_pieces", "_session",
+        "_early", "_emit", "_flowing", "_half", "_length", "_outlet", "_pieces",
         "broken", "ended", "id", "kind", "placed",
     )  # fmt: skip
 
-    def __init__(self, session: "Session", id: str) -> None:
-        self._session = session
+    def __init__(self, outlet: Outlet, id: str) -> None:
+        self._outlet = outlet
         self.id = id
         self.kind: type[Delta] = TextDelta
         self._pieces: list[str] = []
@@ -34,7 +32,7 @@ class Part:
 
     def place(self, thinking: bool, silent: bool) -> None:
         self.kind, self.placed = Thinking if thinking else TextDelta, True
-        self._emit = _discard if silent else self._session.out.find(self.kind)
+        self._emit = _discard if silent else self._outlet.out.find(self.kind)
 
     def start(self) -> None:
         if self._early is not None:
@@ -47,8 +45,8 @@ class Part:
             text = self._admit(text)
         if text:
             delta: Any = DraftDelta()
-            delta.scope = self._session.scope
-            delta.time = self._session.time
+            delta.scope = self._outlet.scope
+            delta.time = self._outlet.time
             delta.text = text
             delta.part_id = self.id
             delta.offset = self._length
@@ -89,7 +87,7 @@ class Part:
             self._append(whole[len(sent) :])
         elif not (sent.startswith(whole) or sent.strip() == whole.strip()):  # 1.x trims the final text
             self._pieces = [whole]
-            self._session.warn("text_rewritten", f"The server rewrote part {self.id} after streaming it.")
+            self._outlet.warn("text_rewritten", f"The server rewrote part {self.id} after streaming it.")
         self.cut()
         self.ended = True
 

@@ -1,58 +1,218 @@
-"""What is known of how an open turn is going to end.
+"""The end of a turn. Everything that decides whether a turn is over, and how it ended, is in this file.
 
-2.x says so in one event. On 1.x an idle can be early, repeated or left over from the turn before, so
-it ends a turn only once the turn also looks finished, or has been silent for `PATIENCE` ticks.
+2.x announces the end in one event, unless it dies first. 1.x announces nothing: it only goes idle, and an
+idle can be early, repeated, or left over from the turn before. So a turn keeps two states: how far the model
+has come, and what the server last said. Only the methods named here change them.
+
+    Progress         set by                          the turn's ending, if it stops here
+    ---------------  ------------------------------  -----------------------------------
+    PROMPTED         (the start)                     failed: no_answer
+    WORKING          step_began                      aborted
+    BETWEEN_STEPS    step_ended: 1.x, tools called   aborted
+    UNFINISHED       step_ended: 2.x, more to do     failed: server_gone
+    ANSWERED         step_ended: nothing more to do  completed
+    STOPPED          step_ended: 1.x, no finish      aborted
+    REFUSED          ask_refused                     declined
+
+    Server           set by
+    ---------------  -----------------------------------------------------------------
+    BUSY             (the start), step_began, went_busy, frames_lost
+    IDLE             went_idle
+    DONE             announced: 2.x has said how the turn ended. Nothing leaves DONE.
+
+The ending is the first of these that applies:
+
+1. What the server announced.
+2. The error of the last step, or one reported since that step began. An abort is such an error on 1.x, and so
+   is an answer that the output limit cut. A new step clears the error, because the server has recovered.
+3. `server_gone`, if a step is still open.
+4. The table above.
+
+The turn is over when any of these holds:
+
+a. The server is DONE.
+b. The server is IDLE, and there is an error or the model has nothing left to do.
+c. The server has not been BUSY for `IDLE_TICKS` ticks of a source's clock.
+
+Under (a) and (b), `Session.settle` still waits for open steps and foreground subagents, whose last frames can
+follow the idle.
 """
 
-from attrs import define
+from enum import Enum, auto
 
 from opencode_rx.events.content import Failure, Status
 
-PATIENCE = 3
+IDLE_TICKS = 3
+
 ABORTED = Failure("aborted", "The turn was aborted.")
 NO_ANSWER = Failure("no_answer", "The server took the prompt and went idle without an answer.")
+OUTPUT_LIMIT = Failure("output-limit", "The model reached its output limit, so the answer is cut short.")
 STRANDED = Failure("server_gone", "The server no longer runs this turn. It was probably restarted.")
 TRUNCATED = Failure("truncated", "The stream ended before the turn did.")
 
 Ending = tuple[Status, Failure | None]
 
 
-@define
-class Turn:
-    began: int | None
-    known: int  # how many ids the session had seen by then
-    last: str | None = None  # the id of its latest step
-    answered: bool = False  # that step asked for no other
-    refused: bool = False  # an ask in that step was refused
-    error: Failure | None = None
-    idle: bool = False
-    ticks: int = 0
-    said: Ending | None = None
+def is_guess(failure: Failure | None) -> bool:
+    """Whether a failure only says that a reader lost sight of a turn, which may have gone on without it."""
+    if failure is None or failure.message == STRANDED.message:  # the server really lost that turn
+        return False
+    return failure.kind in ("server_gone", "unauthorized", "truncated", "closed", "too_many_turns")
 
-    def step(self, id: str) -> None:
-        self.last, self.error, self.ticks = id, None, 0
-        self.answered = self.refused = self.idle = False
+
+class Progress(Enum):
+    """How far the model has come in a turn."""
+
+    PROMPTED = auto()
+    WORKING = auto()
+    BETWEEN_STEPS = auto()
+    UNFINISHED = auto()
+    ANSWERED = auto()
+    STOPPED = auto()
+    REFUSED = auto()
+
+
+class _Server(Enum):
+    BUSY = auto()
+    IDLE = auto()
+    DONE = auto()
+
+
+_ENDINGS: dict[Progress, Ending] = {
+    Progress.PROMPTED: ("failed", NO_ANSWER),
+    Progress.WORKING: ("aborted", None),
+    Progress.BETWEEN_STEPS: ("aborted", None),
+    Progress.UNFINISHED: ("failed", STRANDED),
+    Progress.ANSWERED: ("completed", None),
+    Progress.STOPPED: ("aborted", None),
+    Progress.REFUSED: ("declined", None),
+}
+_NOTHING_LEFT_TO_DO = (Progress.ANSWERED, Progress.STOPPED, Progress.REFUSED)
+
+
+class Turn:
+    """An open turn. Its attributes are for reading; the transitions below are the only way to change them."""
+
+    def __init__(self, id: str, began: int | None) -> None:
+        self.id = id
+        self.began = began
+        self.ended: int | None = None  # when the last step ended, or the server announced the end
+        self.last_step: str | None = None
+        self.progress = Progress.PROMPTED
+        self.error: Failure | None = None
+        self.retries: list[tuple[int, float | None]] = []  # of the last step: the attempt, and when it is due
+        self._server = _Server.BUSY
+        self._announced: Ending | None = None
+        self._ticks = 0
+
+    # Transitions
+
+    def step_began(self, id: str) -> None:
+        """The model was called again, so whatever suggested an end no longer does."""
+        self.progress, self.last_step = Progress.WORKING, id
+        self.error, self.ended, self.retries = None, None, []
+        self._ticks = 0
+        self._leave_idle()
+
+    def step_ended(self, id: str, progress: Progress, error: Failure | None, time: int | None) -> None:
+        """A step ended. Only the last one has a say in how the turn ends."""
+        if id != self.last_step:
+            return
+        self.ended = time
+        if self.progress is not Progress.REFUSED:
+            self.progress = progress
+        if error or progress is not Progress.STOPPED:  # a stopped step does not deny an earlier error
+            self.error = error
+
+    def step_retried(self, attempt: int, due: float | None) -> bool:
+        """The last step will be tried again. Returns False if this attempt was reported before."""
+        if (attempt, due) in self.retries:
+            return False
+        self.retries.append((attempt, due))
+        return True
+
+    def ask_refused(self) -> None:
+        """A person said no. That ends the turn, unless another step begins."""
+        self.progress = Progress.REFUSED
+
+    def error_reported(self, failure: Failure) -> None:
+        """1.x reported an error, from which it may yet recover. The first one is the cause."""
+        self.error = self.error or failure
+
+    def went_idle(self) -> None:
+        """1.x said that the session is idle."""
+        if self._server is _Server.BUSY:
+            self._server = _Server.IDLE
+
+    def went_busy(self) -> None:
+        """1.x said that the session is busy. After an error and an idle, that is about the next turn."""
+        self._ticks = 0
+        if not self.error:
+            self._leave_idle()
+
+    def frames_lost(self) -> None:
+        """The stream had a gap. If the last idle was a leftover, the busy that says so may be in the gap."""
+        if not self.has_nothing_to_do:
+            self._leave_idle()
+
+    def announced(self, ending: Ending, time: int | None) -> None:
+        """2.x said how the turn ended."""
+        self._server, self._announced, self.ended = _Server.DONE, ending, time
+
+    def ticked(self, *, found_idle: bool) -> None:
+        """At least a second passed. `found_idle` says that the server was just asked, and runs no turn."""
+        if found_idle or not self.is_busy:
+            self._ticks += 1
+
+    def _leave_idle(self) -> None:
+        if self._server is _Server.IDLE:
+            self._server = _Server.BUSY
+
+    # Verdicts
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the server's last word was that it works on the turn."""
+        return self._server is _Server.BUSY
+
+    @property
+    def is_announced(self) -> bool:
+        """Whether the server has said how the turn ended."""
+        return self._server is _Server.DONE
 
     @property
     def has_nothing_to_do(self) -> bool:
-        return self.answered or self.refused or self.error not in (None, STRANDED)
+        """Whether the last step gave the server no reason to call the model again."""
+        return self.error is not None or self.progress in _NOTHING_LEFT_TO_DO
 
     @property
-    def looks_finished(self) -> bool:
-        leftover = self.error is ABORTED and not self.last  # an abort always leaves a message of its own
-        return bool(
-            self.said or (self.idle and (self.answered or self.refused or self.error) and not leftover)
-        )
+    def is_over(self) -> bool:
+        """Rules (a) and (b)."""
+        if self._server is not _Server.IDLE:
+            return self.is_announced
+        # An abort always leaves a message. One reported before any step is a leftover of the last turn.
+        if self.error is ABORTED and not self.last_step:
+            return False
+        return self.has_nothing_to_do
 
-    def ending(self, stranded: bool) -> Ending:
-        if self.said:
-            return self.said
+    @property
+    def has_timed_out(self) -> bool:
+        """Rule (c)."""
+        return self._ticks >= IDLE_TICKS
+
+    @property
+    def admits_no_step(self) -> bool:
+        """Whether a step that begins now must belong to the next turn."""
+        return self.is_announced or (self._server is _Server.IDLE and self.error is not None)
+
+    def ending(self, *, step_is_open: bool) -> Ending:
+        """Rules 1 to 4: how the turn ended, given that it has."""
+        if self._announced:
+            return self._announced
+        if self.error is ABORTED:
+            return "aborted", None
         if self.error:
-            return ("aborted", None) if self.error is ABORTED else ("failed", self.error)
-        if stranded:
+            return "failed", self.error
+        if step_is_open:
             return "failed", STRANDED
-        if self.refused:
-            return "declined", None
-        if not self.last:
-            return "failed", NO_ANSWER
-        return "completed" if self.answered else "aborted", None  # stopped between two steps
+        return _ENDINGS[self.progress]

@@ -52,6 +52,7 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
     found: list[PastTurn] = []
     answer: Stored | None = None
     compacting = False
+    prompts = {message.info.id: message.info for message in messages if message.info.role != "assistant"}
     for index, message in enumerate(messages):
         info = message.info
         if info.role != "assistant" and answer and not compacting and _is_after(answer, messages, index):
@@ -62,7 +63,7 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
         found[-1].ids.add(info.id)
         if info.role == "assistant":
             answer = message
-            _answer(found[-1], message)
+            _answer(found[-1], message, prompts.get(info.parent_id or ""))
             compacting = compacting and info.summary is True and not info.error
         else:
             compacting = compacting or message.is_automatic
@@ -86,7 +87,7 @@ def _is_after(answer: Stored, messages: list[Stored], index: int) -> bool:
     return info.is_last or any(part.state and part.state.outcome == "declined" for part in answer.parts)
 
 
-def _answer(turn: PastTurn, message: Stored) -> None:
+def _answer(turn: PastTurn, message: Stored, prompt: Message | None) -> None:
     """Adds an assistant message: its start, its parts as they began and ended, and its own end."""
     info = message.info
     turn.add(info.time.created, MessageUpdated(replace(info, time=Times(info.time.created))))
@@ -107,7 +108,11 @@ def _answer(turn: PastTurn, message: Stored) -> None:
             turn.add(
                 None, PartUpdated(part) if part.text else OpenPart(info.id, part.id, part.type != "text")
             )
+        elif part.snapshot or part.files:
+            turn.add(None, PartUpdated(part))
     turn.add_ends(ends)
+    if prompt and prompt.id in turn.ids and any(part.files for part in message.parts):
+        turn.add(None, MessageUpdated(prompt))  # it has the diffs, so the stream sends it again too
     if info.time.completed is None:
         turn.open_ids.add(info.id)
     else:

@@ -1,17 +1,37 @@
 """The objects that 1.x sends both on its stream and over REST."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import field
 
 from opencode_rx.events.content import Failure
 from opencode_rx.events.usage import Usage
-from opencode_rx.protocol.dialect import Tokens, check_depth, text
+from opencode_rx.protocol.dialect import Dialect, Tokens, check_depth, text
 from opencode_rx.protocol.frames import Wire
+from opencode_rx.protocol.patches import Diff
 from opencode_rx.protocol.tracker.call import Outcome, Task
-from opencode_rx.protocol.tracker.turn import ABORTED
+from opencode_rx.protocol.tracker.turn import ABORTED, OUTPUT_LIMIT
+
+V1 = Dialect(
+    "properties",
+    noise="""server.connected sync session.diff session.compacted plugin.added catalog.updated
+    reference.updated integration.updated project.updated file.edited file.watcher.updated
+    lsp.updated lsp.client.diagnostics vcs.branch.updated message.removed message.part.removed""",
+)
 
 _STACK = "\n    at "  # a JavaScript stack, of no use to a caller
+
+# Our plugin puts this in front of a shell line to make OpenCode ask about it. It expands to nothing.
+_PLUGIN_MARK = r"\$\{opencode_rx_[0-9a-f]+-\}"
+_PLUGIN_PREFIX = re.compile(f"(?:{_PLUGIN_MARK}; )+")
+
+# The reasons for which a provider ends a message that is not a whole answer. Only some releases add an error.
+_BAD_FINISHES = {
+    "length": OUTPUT_LIMIT,
+    "content-filter": Failure("ContentFilterError", "The provider's content filter blocked the response."),
+    "error": Failure("ProviderError", "The provider ended its response with an error."),
+}
 
 
 class Times(Wire):
@@ -31,10 +51,13 @@ class SessionInfo(Wire):
 
     @property
     def real_title(self) -> str | None:
+        """The title, unless it is the placeholder of a session that has not been named yet."""
         return None if self.title.startswith(("New session - ", "Child session - ")) else self.title
 
 
 class Problem(Wire):
+    """An error, on a message or by itself."""
+
     name: str = "UnknownError"
     data: dict[str, Any] | None = None
 
@@ -42,6 +65,8 @@ class Problem(Wire):
     def failure(self) -> Failure:
         if self.name == "MessageAbortedError":
             return ABORTED
+        if self.name == "MessageOutputLengthError":
+            return OUTPUT_LIMIT
         return Failure(self.name, (text(self.data, "message") or self.name).partition(_STACK)[0])
 
     @property
@@ -49,7 +74,20 @@ class Problem(Wire):
         return _STACK in (text(self.data, "message") or "")
 
 
+class Summary(Wire):
+    """What the steps that answer a prompt have changed so far."""
+
+    diffs: tuple[Diff, ...] = ()
+
+
+class Paths(Wire):
+    cwd: str | None = None
+    root: str | None = None  # of the git project
+
+
 class Message(Wire):
+    """A prompt, or one step of the model. Its content comes separately, as parts."""
+
     id: str
     role: str
     session_id: str | None = None
@@ -57,11 +95,14 @@ class Message(Wire):
     provider_id: str | None = None
     model_id: str | None = None
     agent: str | None = None
-    summary: Any = None  # True on a compaction's; an object on a user's
+    summary: Summary | bool | None = None  # True on the step of a compaction
     finish: str | None = None
     error: Problem | None = None
     tokens: Tokens | None = None
     cost: float | None = None
+    parent_id: str | None = None  # the prompt that a step answers
+    path: Paths | None = None
+    structured: Any = None  # the answer to a prompt that asked for JSON
 
     @property
     def model(self) -> str | None:
@@ -70,7 +111,14 @@ class Message(Wire):
     @property
     def is_last(self) -> bool:
         """Whether a completed message leaves the model nothing more to do."""
-        return self.finish != "tool-calls"
+        return self.finish != "tool-calls" or self.structured is not None
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why the message is not a whole answer, if it is not."""
+        if self.error:
+            return self.error.failure
+        return None if self.summary is True else _BAD_FINISHES.get(self.finish or "")
 
 
 class ToolState(Wire):
@@ -82,10 +130,13 @@ class ToolState(Wire):
     time: Times | None = None
 
     def __post_init__(self) -> None:
-        check_depth(self.input)
+        if self.input:
+            check_depth(self.input)
+            restore_command(self.input)
 
     @property
     def outcome(self) -> Outcome:
+        """How a finished call ended. Only the text of its error tells a refusal from a failure."""
         error = self.error.removeprefix("Error: ")
         if self.status == "completed":
             return "ok"
@@ -119,13 +170,41 @@ class Part(Wire):
     state: ToolState | None = None
     tokens: Tokens | None = None
     cost: float | None = None
+    reason: str | None = None  # why the provider ended a step
+    snapshot: str | None = None  # at the start and end of a step, in a git project
+    files: tuple[str, ...] = ()  # of a patch: the absolute paths that a step changed
+    filename: str | None = None  # of an attached file
+    mime: str | None = None
 
     @property
     def child_id(self) -> str | None:
+        """The session of the subagent that a `task` call runs."""
         return text(self.state.metadata, "sessionId") if self.state and self.tool == "task" else None
 
 
+def relative(path: str, root: str | None) -> str:
+    """Returns a path of the server's machine relative to `root`, with forward slashes, if it is inside."""
+    if not root or not path.startswith(root):
+        return path
+    rest = path[len(root) :]
+    if rest.startswith("\\"):
+        return rest[1:].replace("\\", "/")
+    return rest[1:] if rest.startswith("/") else path
+
+
+def restore_command(arguments: dict[str, Any]) -> None:
+    """Takes our plugin's prefix off a shell line, so that events show the line as the model wrote it."""
+    command = arguments.get("command")
+    if isinstance(command, str) and (prefix := _PLUGIN_PREFIX.match(command)):
+        arguments["command"] = command[prefix.end() :]
+
+
+def is_plugin_mark(pattern: str) -> bool:
+    """Whether one of the commands that an ask lists is only our plugin's prefix."""
+    return re.fullmatch(_PLUGIN_MARK, pattern) is not None
+
+
 def usage(tokens: Tokens, cost: float | None) -> Usage:
-    """Up to 1.3, `output` held the reasoning too. The total gives that away, or is missing."""
+    """Converts a step's tokens. Up to 1.3, `output` held the reasoning too, which the total gives away."""
     rest = tokens.input + tokens.cache.read + tokens.cache.write + tokens.output
     return tokens.usage(cost, overlap=tokens.total in (None, rest) and tokens.reasoning <= tokens.output)

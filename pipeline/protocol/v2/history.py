@@ -17,6 +17,7 @@ from opencode_rx.protocol.v2.shapes import Content, Model, Problem
 class Times(Wire):
     created: int | None = None
     streamed: int | None = None
+    ran: int | None = None
     completed: int | None = None
 
 
@@ -37,12 +38,21 @@ class Item(Wire):
     time: Times = field(default_factory=Times)
 
 
+class Snapshots(Wire):
+    """What a step changed, in a git project."""
+
+    end: str | None = None
+    files: tuple[str, ...] | None = None
+
+
 class Stored(Wire):
     id: str
     type: str
     time: Times = field(default_factory=Times)
     text: str = ""
+    files: tuple[wire.Attached, ...] | None = None
     metadata: dict[str, Any] | None = None
+    snapshot: Snapshots = field(default_factory=Snapshots)
     agent: str | None = None
     model: Model | None = None
     content: tuple[Item, ...] = ()
@@ -56,9 +66,7 @@ class Stored(Wire):
 
     @property
     def is_prompt(self) -> bool:
-        return self.type == "user" or (
-            self.type == "synthetic" and text(self.metadata, "source") == "subagent"
-        )
+        return self.type in ("user", "synthetic")
 
     @property
     def is_imported(self) -> bool:
@@ -130,7 +138,8 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
             turn.spent.append(spent)
         stopped = None
         if message.is_prompt:
-            turn.add(time, wire.Enqueued(wire.Item(wire.Payload(message.text))))
+            payload = wire.Payload(message.text, message.files, message.metadata)
+            turn.add(time, wire.Enqueued(wire.Item(payload, message.type), message.id))
             turn.add(time, wire.Delivered(message.id))
         elif message.type == "idle":
             turn.add(time, _ending(message))
@@ -159,7 +168,7 @@ def _compaction(turn: PastTurn, message: Stored) -> None:
         turn.spent.append(UNKNOWN)  # the session's total has it before its message does
     else:
         ended = steps.CompactionEnded(
-            message.summary, message.model, message.tokens, message.cost, message.id
+            message.summary, message.model, message.tokens, message.cost, message.id, message.error
         )
         turn.add(None, ended)
 
@@ -185,6 +194,8 @@ def _step(turn: PastTurn, message: Stored) -> None:
         turn.open_ids.add(id)
     else:
         ended = steps.StepEnded(id, message.tokens, message.cost, message.finish, message.error)
+        ended.snapshot, ended.files = message.snapshot.end, message.snapshot.files
+        ended.streamed = message.time.streamed
         turn.add(message.time.completed, ended)
 
 
@@ -193,7 +204,7 @@ def _call(turn: PastTurn, message_id: str, item: Item, state: ToolState) -> list
     ids, metadata = (message_id, item.id), state.metadata
     turn.add(item.time.created, steps.InputStarted(*ids, item.name))
     if isinstance(state.input, dict) and state.status != "streaming":
-        turn.add(None, steps.Called(*ids, state.input))
+        turn.add(None, steps.Called(*ids, state.input, item.time.ran))
         turn.add(None, steps.Progress(*ids, metadata=metadata))
     if state.error:
         return [(item.time.completed or 0, steps.ToolFailed(*ids, metadata=metadata, error=state.error))]

@@ -2,23 +2,24 @@
 
 from typing import Any
 
-from opencode_rx.events.content import Answer, Choice, Failure, InnerCall, Question
+from opencode_rx.events.content import Answer, Choice, Failure, Question
 from opencode_rx.protocol.dialect import Dialect, Option, text
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.tracker.call import Outcome, Task
+from opencode_rx.protocol.tracker.call import CallKey, Outcome, Task
+from opencode_rx.protocol.tracker.turn import OUTPUT_LIMIT
 
 V2 = Dialect(
     "data",
-    noise="""server.connected session.execution.started session.step.streamed session.tool.input.ended
-    session.instructions.updated session.compaction.delta session.synthetic shell.created shell.exited
+    noise="""server.connected session.tool.input.ended
+    session.instructions.updated session.compaction.delta shell.created shell.exited
     shell.deleted worktree.resolved vcs.branch.updated project.updated integration.updated provider.updated
     model.updated agent.updated command.updated skill.updated plugin.updated websearch.updated
     reference.updated catalog.updated filesystem.changed""",
 )
 
 
-class Stored(Body, kw_only=True):
-    """An event that the server stores as a message, under an id made from the event's."""
+class Recorded(Body, kw_only=True):
+    """A frame that the server also stores as a message, under an id made from the frame's."""
 
     event_id: str = ""
 
@@ -41,16 +42,16 @@ class Problem(Wire):
 
     @property
     def failure(self) -> Failure:
+        if self.type == OUTPUT_LIMIT.kind:
+            return OUTPUT_LIMIT
         return Failure(self.type, self.message or self.type)
 
     @property
     def outcome(self) -> Outcome:
+        """How a call with this error ended. Only the text tells a plain refusal from an interrupt."""
         if self.type == "aborted":
-            return (
-                "declined"
-                if self.message.startswith(("The user declined", "The user dismissed"))
-                else "aborted"
-            )
+            is_refusal = self.message.startswith(("The user declined", "The user dismissed"))
+            return "declined" if is_refusal else "aborted"
         return "refused" if self.type == "permission.rejected" else "failed"
 
 
@@ -65,11 +66,19 @@ class Content(Wire):
 
 
 class Source(Wire):
+    """The tool call that an ask comes from."""
+
     message_id: str | None = None
     id: str | None = None
 
+    @property
+    def key(self) -> CallKey | None:
+        return (self.message_id or "", self.id) if self.id else None
+
 
 class Field(Wire):
+    """One field of a form."""
+
     key: str
     type: str = "string"
     title: str | None = None
@@ -80,8 +89,11 @@ class Field(Wire):
     default: Answer | None = None
     minimum: float | str | None = None  # the infinities are strings
     maximum: float | str | None = None
+    url: str | None = None  # a page that an MCP server wants the person to visit
 
-    def typed(self) -> Question:
+    def typed(self, preface: str | None = None) -> Question:
+        """Converts to a question. `preface` is what the form as a whole asks."""
+        lines = preface, self.url or self.description or self.title or self.key
         options = self.options or ()
         choices = tuple(
             Choice(each.value or each.label, each.label, each.description or "") for each in options
@@ -89,7 +101,7 @@ class Field(Wire):
         kind: Any = _KINDS.get(self.type, "choice" if choices else "text")
         return Question(
             self.key,
-            self.description or self.title or self.key,
+            "\n".join(filter(None, lines)),
             kind,
             self.title or "",
             choices,
@@ -106,6 +118,8 @@ _KINDS = {"multiselect": "choices", "number": "number", "integer": "integer", "b
 
 class FormMetadata(Wire):
     tool: Source | None = None
+    server: str | None = None  # the MCP server that asks
+    message: str | None = None  # what it asks
 
 
 class Form(Wire):
@@ -118,26 +132,18 @@ class Form(Wire):
     def source(self) -> Source:
         return (self.metadata and self.metadata.tool) or Source()
 
+    @property
+    def questions(self) -> tuple[Question, ...]:
+        preface = self.metadata.message if self.metadata else None
+        return tuple(each.typed(None if index else preface) for index, each in enumerate(self.fields))
+
 
 def task(input: dict[str, Any]) -> Task:
+    """Reads the input of a `subagent` call."""
     return Task(
         text(input, "agent"),
         text(input, "description"),
         text(input, "prompt"),
         text(input, "sessionID"),
         input.get("background") is True,
-    )
-
-
-def inner_calls(metadata: dict[str, Any] | None) -> tuple[InnerCall, ...]:
-    """The tools that the model's code called."""
-    calls = metadata.get("toolCalls") if metadata else None
-    return tuple(
-        InnerCall(
-            text(call, "tool") or "",
-            call["input"] if isinstance(call.get("input"), dict) else {},
-            call.get("status") != "completed",
-        )
-        for call in (calls if isinstance(calls, list) else ())
-        if isinstance(call, dict)
     )

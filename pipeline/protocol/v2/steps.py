@@ -1,16 +1,18 @@
-"""The events of 2.x that make up a step: its text, its calls, its spend."""
+"""The frames of 2.x that make up a step: its text, its tool calls and its spend."""
 
 from functools import lru_cache
 from typing import Any, ClassVar
 
 from msgspec import field
 
-from opencode_rx.protocol.dialect import TextPiece, Tokens, check_depth, text
+from opencode_rx.events.usage import UNKNOWN
+from opencode_rx.protocol.dialect import TextPiece, Tokens, check_depth, returned, text
 from opencode_rx.protocol.frames import Body
 from opencode_rx.protocol.tracker.call import Call
+from opencode_rx.protocol.tracker.part import Part
 from opencode_rx.protocol.tracker.session import Session
-from opencode_rx.protocol.tracker.turn import STRANDED
-from opencode_rx.protocol.v2.shapes import V2, Content, Model, Problem, Stored, inner_calls, task
+from opencode_rx.protocol.tracker.turn import Progress as TurnProgress
+from opencode_rx.protocol.v2.shapes import V2, Content, Model, Problem, Recorded, task
 
 
 class OfStep(Body):
@@ -19,11 +21,25 @@ class OfStep(Body):
 
 @V2.on("session.step.started")
 class StepStarted(OfStep):
+    """Sent with the first token, and again for each retry. `started` is when the model was called."""
+
     model: Model | None = None
     agent: str | None = None
+    started: int | None = None
 
     def apply(self, session: Session) -> None:
-        session.step(self.assistant_message_id, str(self.model) if self.model else None, self.agent)
+        model = str(self.model) if self.model else None
+        session.step(self.assistant_message_id, model, self.agent, began=self.started or session.time)
+
+
+@V2.on("session.step.streamed")
+class StepStreamed(OfStep):
+    """The model has finished writing. The step goes on until its tools have returned."""
+
+    def apply(self, session: Session) -> None:
+        step = session.work.steps.get(self.assistant_message_id)
+        if step:
+            step.streamed(session.time)
 
 
 @V2.on("session.step.ended")
@@ -32,14 +48,28 @@ class StepEnded(OfStep):
     cost: float | None = None
     finish: str | None = None
     error: Problem | None = None
+    snapshot: str | None = None  # only in a git project
+    files: tuple[str, ...] | None = None
+    streamed: int | None = None  # only from a stored step, in place of a `StepStreamed`
 
     def apply(self, session: Session) -> None:
-        if step := session.step(self.assistant_message_id):
-            if turn := session.turn:  # in case the server dies before it says how the turn ended
-                turn.answered = not self.error and self.finish != "tool-calls"
-                turn.error = None if turn.answered or turn.refused else STRANDED
-            aborted = self.error is not None and self.error.type == "aborted"
-            step.close(self.tokens.usage(self.cost) if self.tokens else None, aborted=aborted)
+        step = session.step(self.assistant_message_id)
+        if not step:
+            return
+        if self.snapshot:
+            session.changes.touched(self.files or ())
+        step.streamed(self.streamed)
+        if not step.has_streamed:
+            step.streamed(session.time)
+        if self.tokens:
+            usage = self.tokens.usage(self.cost)
+        elif step.items or (self.error and self.error.type == "aborted"):
+            usage = UNKNOWN
+        else:  # the provider refused the request
+            usage = None
+        is_answer = not self.error and self.finish not in ("tool-calls", "length")
+        progress = TurnProgress.ANSWERED if is_answer else TurnProgress.UNFINISHED
+        session.end_step(step, progress, session.time, usage, self.finish)
 
 
 @V2.on("session.step.failed")
@@ -58,14 +88,33 @@ class RetryScheduled(Body):
         session.retry(self.attempt - 1, message, self.at)
 
 
+@lru_cache(4096)  # each delta asks, and this is cheaper than formatting and hashing
+def part_id(message_id: str, kind: str, ordinal: int) -> str:
+    """Returns an id for a part, which 2.x only numbers within its message and kind."""
+    return f"{message_id}:{kind}:{ordinal}"
+
+
+def _part(
+    session: Session, message_id: str, kind: str, ordinal: int, began: int | None = None
+) -> Part | None:
+    """Returns a part of an open step, or None if the step is over."""
+    step = session.step(message_id)
+    if not step:
+        return None
+    return session.work.part_of(
+        step, part_id(message_id, kind, ordinal), thinking=kind != "text", began=began
+    )
+
+
 @V2.on("session.text.started")
 class TextStarted(OfStep):
     kind: ClassVar = "text"
     ordinal: int = 0
 
     def apply(self, session: Session) -> None:
-        if step := session.step(self.assistant_message_id):
-            step.part(part_id(step.id, self.kind, self.ordinal), self.kind != "text").start()
+        part = _part(session, self.assistant_message_id, self.kind, self.ordinal, session.time)
+        if part:
+            part.start()
 
 
 @V2.on("session.text.delta")
@@ -75,10 +124,13 @@ class TextDelta(TextPiece):
     ordinal: int = 0
 
     def apply(self, session: Session) -> None:
-        if part := session.parts.get(part_id(self.assistant_message_id, self.kind, self.ordinal)):
+        part = session.work.parts.get(part_id(self.assistant_message_id, self.kind, self.ordinal))
+        if part:
             part.add(self.delta)
-        elif step := session.step(self.assistant_message_id):
-            step.part(part_id(step.id, self.kind, self.ordinal), self.kind != "text").cut()
+            return
+        part = _part(session, self.assistant_message_id, self.kind, self.ordinal)
+        if part:  # we missed its start, so we wait for its whole text
+            part.cut()
 
 
 @V2.on("session.text.ended")
@@ -88,8 +140,9 @@ class TextEnded(OfStep):
     ordinal: int = 0
 
     def apply(self, session: Session) -> None:
-        if step := session.step(self.assistant_message_id):
-            step.part(part_id(step.id, self.kind, self.ordinal), self.kind != "text").end(self.text)
+        part = _part(session, self.assistant_message_id, self.kind, self.ordinal)
+        if part:
+            part.end(self.text)
 
 
 @V2.on("session.reasoning.started")
@@ -107,73 +160,83 @@ class ReasoningEnded(TextEnded):
     kind = "reasoning"
 
 
-@lru_cache(4096)  # each delta asks, and this is cheaper than formatting and hashing
-def part_id(message_id: str, kind: str, ordinal: int) -> str:
-    return f"{message_id}:{kind}:{ordinal}"
-
-
 class OfCall(OfStep):
     id: str
 
-    def call(self, session: Session, name: str = "unknown") -> Call | None:
+    def call(self, session: Session, name: str = "unknown", began: int | None = None) -> Call | None:
+        """Returns the call, which begins now if it is new, or None if its step is over."""
         step = session.step(self.assistant_message_id)
-        return step.call(self.id, name) if step else None
+        return session.call(step, self.id, name, began) if step else None
 
 
 @V2.on("session.tool.input.started")
 class InputStarted(OfCall):
-    """The only event with the tool's name."""
+    """The only frame with the tool's name."""
 
     tool: str = field(name="name")
 
     def apply(self, session: Session) -> None:
-        self.call(session, self.tool)
+        self.call(session, self.tool, session.time)
 
 
 @V2.on("session.tool.called")
 class Called(OfCall):
     input: dict[str, Any]
+    ran: int | None = None  # only from a stored call, in place of the frame's time
 
     def __post_init__(self) -> None:
         check_depth(self.input)
 
     def apply(self, session: Session) -> None:
-        if call := self.call(session):
+        call = self.call(session)
+        if call:
             delegates = call.name == "subagent" or (call.name == "unknown" and "agent" in self.input)
-            call.use(self.input, task(self.input) if delegates else None)
+            call.called(self.input, self.ran or session.time, task(self.input) if delegates else None)
 
 
 @V2.on("session.tool.progress")
 class Progress(OfCall, kw_only=True):
+    """Names the subagent's session, or the shell, that a call has started."""
+
     notable = True
     metadata: dict[str, Any] | None = None
 
     def kin(self) -> tuple[str, str] | None:
         child_id = text(self.metadata, "sessionID")
-        return (
-            (self.session_id, child_id)
-            if self.session_id and child_id and text(self.metadata, "status")
-            else None
-        )
+        if self.session_id and child_id and text(self.metadata, "status"):
+            return self.session_id, child_id
+        return None
 
     def apply(self, session: Session) -> None:
-        if (call := session.calls.get(self.id)) and call.message_id == self.assistant_message_id:
-            call.link(text(self.metadata, "sessionID"))
+        call = session.work.calls.get((self.assistant_message_id, self.id))
+        if call:
+            self.note_progress(session, call)
+
+    def note_progress(self, session: Session, call: Call) -> None:
+        session.link(call, text(self.metadata, "sessionID"))
+        shell_id = text(self.metadata, "shellID")
+        if shell_id:
+            call.runs_in(shell_id)
 
 
 @V2.on("session.tool.success")
 class Success(Progress, kw_only=True):
+    """A call that moves its work to the background succeeds at once, with the status `running`."""
+
     content: tuple[Content, ...] = ()
 
     def __post_init__(self) -> None:
         check_depth(self.metadata)
 
     def apply(self, session: Session) -> None:
-        if (call := self.call(session)) and not call.done:
-            call.link(text(self.metadata, "sessionID"))
-            if text(self.metadata, "status") == "running":
-                call.detach()
-            call.finish("ok", "\n".join(map(str, self.content)), self.metadata, inner_calls(self.metadata))
+        call = self.call(session)
+        if not call or call.done:
+            return
+        self.note_progress(session, call)
+        if text(self.metadata, "status") == "running":
+            session.detach(call)
+        output = "\n".join(map(str, self.content))
+        session.end_call(call, returned(call, "ok", output, self.metadata, session.time))
 
 
 @V2.on("session.tool.failed")
@@ -181,16 +244,20 @@ class ToolFailed(Success, kw_only=True):
     error: Problem
 
     def apply(self, session: Session) -> None:
-        """It opens no step: after a restart, the next prompt fails the calls of the turn that was cut."""
-        if self.assistant_message_id in session.steps and (call := self.call(session)):
-            call.link(text(self.metadata, "sessionID"))
-            call.finish(self.error.outcome, self.error.message, self.metadata, inner_calls(self.metadata))
+        # It must not open a step: after a restart, the next prompt fails the calls of the turn that was cut.
+        call = self.call(session) if self.assistant_message_id in session.work.steps else None
+        if call:
+            self.note_progress(session, call)
+            error = self.error
+            session.end_call(call, returned(call, error.outcome, error.message, self.metadata, session.time))
 
 
 @V2.on("session.compaction.started")
-class CompactionStarted(Stored):
+class CompactionStarted(Recorded):
+    input_id: str | None = None  # a manual compaction is stored under the id of its request
+
     def apply(self, session: Session) -> None:
-        session.step(self.message_id, summary=True)
+        session.step(self.input_id or self.message_id, began=session.time, is_summary=True)
 
 
 @V2.on("session.compaction.ended")
@@ -199,13 +266,22 @@ class CompactionEnded(Body):
     model: Model | None = None
     tokens: Tokens | None = None
     cost: float | None = None
-    stored_id: str | None = None  # the stream does not say which compaction has ended
+    stored_id: str | None = None  # only from a stored compaction: the stream does not say which has ended
+    error: Problem | None = None
 
     def apply(self, session: Session) -> None:
-        for step in [s for s in session.steps.values() if s.summary and self.stored_id in (None, s.id)]:
-            step.model = str(self.model) if self.model else None
-            step.part(step.id, thinking=False).end(self.text)
-            step.close(self.tokens.usage(self.cost) if self.tokens else None)
+        for step in list(session.work.steps.values()):
+            if not step.is_summary or self.stored_id not in (None, step.id):
+                continue
+            step.name_model(str(self.model) if self.model else None)
+            if not self.stored_id:  # the time of its end is not stored
+                step.streamed(session.time)
+            session.work.part_of(step, step.id, thinking=False).end(self.text)
+            usage = self.tokens.usage(self.cost) if self.tokens else UNKNOWN
+            is_manual = session.turn is not None and session.turn.id == step.id
+            failure = self.error.failure if self.error and is_manual else None
+            progress = TurnProgress.ANSWERED if is_manual else TurnProgress.UNFINISHED
+            session.end_step(step, progress, session.time, usage, error=failure)
 
 
 @V2.on("session.compaction.failed")

@@ -1,0 +1,80 @@
+"""What a session has under way: its open steps, and their parts and tool calls."""
+
+from collections.abc import Callable
+
+from opencode_rx.events.usage import UNKNOWN, Usage
+from opencode_rx.protocol.tracker.call import Call, CallKey
+from opencode_rx.protocol.tracker.outlet import Outlet
+from opencode_rx.protocol.tracker.part import Part
+from opencode_rx.protocol.tracker.step import Step
+from opencode_rx.rx.bounded import put_bounded
+
+_EARLY_LIMIT = 1024
+
+
+class Work:
+    """On 1.x a part or a call can begin before its step does, or end after it, so each has its own index."""
+
+    __slots__ = ("_early", "_outlet", "calls", "parts", "steps")
+
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self.steps: dict[str, Step] = {}
+        self.parts: dict[str, Part] = {}
+        self.calls: dict[CallKey, Call] = {}
+        self._early: dict[str, tuple[str, Callable[[], None]]] = {}
+
+    def part(self, id: str) -> Part:
+        """Returns the part with this id. A new one keeps its deltas until it is given to a step."""
+        part = self.parts.get(id)
+        if part is None:
+            part = Part(self._outlet, id)
+            put_bounded(self.parts, id, part, _EARLY_LIMIT)
+        return part
+
+    def part_of(self, step: Step, id: str, *, thinking: bool, began: int | None = None) -> Part:
+        """Returns the part with this id, which is added to `step` if it is new there."""
+        part = step.parts.get(id)
+        if part is None:
+            part = step.parts[id] = self.part(id)
+            part.place(thinking=thinking, silent=step.is_summary)
+            step.add(part, began)
+        return part
+
+    def hold(self, part_id: str, message_id: str, replay: Callable[[], None]) -> None:
+        """Keeps the latest update of a part that has overtaken its message."""
+        put_bounded(self._early, part_id, (message_id, replay), _EARLY_LIMIT)
+
+    def release(self, message_id: str) -> None:
+        """Replays the updates that were held for a message, now that it has come."""
+        for part_id, (owner, replay) in list(self._early.items()):
+            if owner == message_id:
+                del self._early[part_id]
+                replay()
+
+    def end_deferred_steps(self) -> None:
+        """Closes the steps that are known to be complete, and were only kept open for late parts."""
+        for step in list(self.steps.values()):
+            if step.deferred_end:
+                step.deferred_end()
+
+    def close_step(self, step: Step, usage: Usage | None, finish: str | None = None) -> None:
+        """Ends a step. `usage` is what it cost if it is not yet paid for, or None if it cost nothing."""
+        del self.steps[step.id]
+        if usage and not step.paid:
+            step.pay(usage, finish)
+        step.close()
+        for part in step.parts.values():
+            if part.ended:
+                self.parts.pop(part.id, None)
+
+    def abandon(self) -> None:
+        """Closes the steps that a turn leaves open, and warns of text that may be incomplete."""
+        for step in list(self.steps.values()):
+            self.close_step(step, UNKNOWN)
+        for part in self.parts.values():
+            if part.placed and not part.ended and (part.text or part.broken):
+                message = f"Part {part.id} never ended, so its text may be cut short."
+                self._outlet.warn("unfinished_part", message)
+        self.parts.clear()
+        self._early.clear()
