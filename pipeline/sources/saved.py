@@ -3,7 +3,7 @@
 from opencode_rx.events.types import Delegation, Event
 from opencode_rx.protocol.frames import Body
 from opencode_rx.protocol.tracker.session import Session
-from opencode_rx.protocol.tracker.sessions import Sessions
+from opencode_rx.protocol.tracker.sessions import Tracker
 
 
 class SavedEvent(Body):
@@ -27,5 +27,5 @@ class SavedEvent(Body):
     def apply(self, session: Session) -> None:
         session.out[type(self.event)](self.event)
 
-    def apply_to_all(self, sessions: Sessions) -> None:
-        sessions.out[type(self.event)](self.event)
+    def apply_to_all(self, tracker: Tracker) -> None:
+        tracker.out[type(self.event)](self.event)

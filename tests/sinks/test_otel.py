@@ -145,7 +145,7 @@ async def test_a_stream_that_stops_early_ends_its_spans_as_unfinished(trace):
     spans = await trace(recorded("2.2.5/permission").pipe(cut))
     [turn], [call] = doing(spans, "invoke_agent"), doing(spans, "execute_tool")
     assert turn.attributes["error.type"] == call.attributes["error.type"] == "unfinished"
-    assert [event.name for event in turn.events] == ["opencode.approval_requested"]
+    assert [event.name for event in turn.events] == ["opencode.user_message", "opencode.approval_requested"]
 
 
 async def test_a_turn_joins_the_trace_of_the_code_that_drains_it(provider, trace):

@@ -19,7 +19,7 @@ class Tracker:
     def __init__(self, origin: str, out: Routes) -> None:
         self.by_id: dict[str, Session] = {}
         self._origin = origin
-        self._out = out
+        self.out = out
         self._sweep_at = AT_REST_LIMIT
 
     def __iter__(self) -> Iterator[Session]:
@@ -31,12 +31,12 @@ class Tracker:
         if session is None:
             if len(self.by_id) > self._sweep_at:
                 self._sweep()
-            session = self.by_id[id] = Session(id, self._origin, self._out, self.session, self._move_to_end)
+            session = self.by_id[id] = Session(id, self._origin, self.out, self.session, self._move_to_end)
         return session
 
     def warn(self, kind: str, message: str) -> None:
         """Emits a warning about the stream as a whole."""
-        self._out[WarningEvent](WarningEvent(Scope(origin=self._origin), None, kind, message))
+        self.out[WarningEvent](WarningEvent(Scope(origin=self._origin), None, kind, message))
 
     def give_up(self, status: Status, failure: Failure | None) -> None:
         """Ends every open turn. Children go first, so that a root's result holds all that they spent."""

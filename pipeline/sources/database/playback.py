@@ -16,7 +16,7 @@ from opencode_rx.errors import OptionError
 from opencode_rx.protocol.control import Halt, Malformed
 from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.past import Info, Member, PastTurn, tree_frames, tree_story
-from opencode_rx.protocol.tracker.sessions import Sessions
+from opencode_rx.protocol.tracker.sessions import Tracker
 from opencode_rx.protocol.tracker.turn import STRANDED
 from opencode_rx.sources.database.connection import Database
 from opencode_rx.sources.trees import trees
@@ -36,7 +36,7 @@ class CaughtUp(Body):
     control = True
     since: int
 
-    def apply_to_all(self, sessions: Sessions) -> None:
+    def apply_to_all(self, tracker: Tracker) -> None:
         """Does nothing: it concerns only a reader that keeps a bookmark."""
 
 
