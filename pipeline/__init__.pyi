@@ -1,12 +1,17 @@
 from . import operators as operators, sinks as sinks, stores as stores
 from .client.api.base import Reject as Reject
 from .client.api.ids import new_prompt_id as new_prompt_id
-from .client.inputs.files import File as File
-from .client.inputs.mcp import LocalMcp as LocalMcp, RemoteMcp as RemoteMcp
-from .client.inputs.skills import Skill as Skill
+from .client.budget import Budget as Budget
+from .client.inputs.commands import Command as Command
+from .client.inputs.files import File as File, Files as Files
+from .client.inputs.mcp import LocalMcp as LocalMcp, Mcp as Mcp, RemoteMcp as RemoteMcp
+from .client.inputs.skills import ListedSkill as ListedSkill, Skill as Skill
+from .client.launch.environment import Config as Config, Env as Env
 from .client.launch.launch import available as available, launch as launch
-from .client.options import RunOptions as RunOptions
-from .client.permissions.rules import Rule as Rule
+from .client.launch_options import LaunchOptions as LaunchOptions
+from .client.options import Price as Price, RunOptions as RunOptions
+from .client.permissions.rules import Effect as Effect, Permissions as Permissions, Rule as Rule
+from .client.run.handlers import Answers as Answers, OnApproval as OnApproval, OnQuestion as OnQuestion
 from .client.run.run import Run as Run
 from .client.server import Server as Server, connect as connect
 from .client.session import Session as Session

@@ -21,6 +21,7 @@ COMMANDS = {
     "usage": "Show what the model calls cost, on this machine or in a store.",
     "view": "Serve a read-only page of spend and sessions.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
+    "install-plugin": "Add our plugin to the OpenCode servers that you start yourself.",
 }
 
 
@@ -34,7 +35,11 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

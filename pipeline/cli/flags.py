@@ -28,6 +28,8 @@ _FLAGS = (
     click.option("--api-key-env", metavar="VARIABLE", help="The variable that holds the provider's key."),
     click.option("--temperature", type=float, help="From 0 to 2."),
     click.option("--top-p", type=float, help="From 0 to 1."),
+    click.option("--effort", metavar="NAME", help="The model's variant, such as low or high."),
+    click.option("--command", metavar="NAME", help="Run this slash command, with PROMPT as its arguments."),
     click.option("--agent", metavar="NAME", help="The agent, if not OpenCode's default."),
     click.option("--title", help="The session's title."),
     click.option("--system", help="Add this to the system prompt."),

@@ -14,7 +14,7 @@ from opencode_rx.client.options import AT_LAUNCH, Options
 
 
 @click.command()
-@click.argument("prompt")
+@click.argument("prompt", required=False)
 @click.option("--url", metavar="URL", help="A running server. Without it, one is launched for this turn.")
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
 @click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
@@ -23,7 +23,7 @@ from opencode_rx.client.options import AT_LAUNCH, Options
 @json_option
 @store_options
 def run(
-    prompt: str,
+    prompt: str | None,
     url: str | None,
     binary: str | None,
     directory: str | None,
@@ -37,6 +37,8 @@ def run(
 
     Approvals and questions are put to the terminal; without one, they are refused.
     """
+    if prompt is None and not given["command"]:
+        raise click.UsageError("Missing argument 'PROMPT'.")
     if url and binary:
         raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
     options = flags.options(**given)
@@ -51,6 +53,6 @@ def run(
             connect(url, directory=directory) if url else launch(directory or ".", binary=binary, **settings)
         )
         async with store_sinks(store, stream) as more, opening as server:
-            return await play(server, prompt, output(as_json), *more, session=session, **options)
+            return await play(server, prompt or "", output(as_json), *more, session=session, **options)
 
     sys.exit(asyncio.run(turn()))

@@ -1,16 +1,16 @@
-"""What only a launched server can be asked, since it goes into the server's configuration."""
+"""The options that only `launch` takes, since they go into the server's configuration."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypedDict
 
 from attrs import field, frozen
+from attrs.validators import ge, le, matches_re
 
+from opencode_rx.client import checks
 from opencode_rx.client.inputs import models
 from opencode_rx.client.inputs.skills import Skill
-from opencode_rx.client.options import checked, text
-from opencode_rx.client.permissions.rules import Permissions, Rule, rules
+from opencode_rx.client.permissions.rules import Permissions, Rule, as_rules
 from opencode_rx.errors import OptionError
 
 
@@ -19,7 +19,7 @@ class LaunchOptions(TypedDict, total=False):
 
     model: str | None  # for runs that name none
     provider: str | None
-    api_key: str | None  # of `provider`, or of the model's
+    api_key: str | None  # of `provider`, or of the model's provider
     base_url: str | None
     temperature: float | None
     top_p: float | None
@@ -28,16 +28,10 @@ class LaunchOptions(TypedDict, total=False):
 
 
 def _up_to(most: int) -> Any:
-    return checked(
-        f"a number from 0 to {most}", lambda value: type(value) in (int, float) and 0 <= value <= most
-    )
+    return checks.checked(f"a number from 0 to {most}", checks.IS_NUMBER, ge(0), le(most))
 
 
-def _secret(wanted: str, pattern: str) -> Any:
-    return checked(wanted, lambda value: isinstance(value, str) and re.fullmatch(pattern, value), repr=False)
-
-
-def _skills(given: Iterable[Skill]) -> tuple[Skill, ...]:
+def _as_skills(given: Iterable[Skill]) -> tuple[Skill, ...]:
     listed = tuple(given) if isinstance(given, Iterable) else (given,)
     if not all(isinstance(skill, Skill) for skill in listed):
         raise OptionError("skills must be a list of Skill.")
@@ -48,14 +42,16 @@ def _skills(given: Iterable[Skill]) -> tuple[Skill, ...]:
 class Settings:
     """`LaunchOptions`, checked and in one form."""
 
-    model: str | None = text()
-    provider: str | None = text()
-    api_key: str | None = _secret("one line of ASCII text", r"\s*[!-~][ -~]*\s*")
-    base_url: str | None = _secret("an http or https URL", r"https?://\S+")
+    model: str | None = checks.text()
+    provider: str | None = checks.text()
+    api_key: str | None = checks.checked(
+        "one line of ASCII text", matches_re(r"\s*[!-~][ -~]*\s*"), repr=False
+    )
+    base_url: str | None = checks.checked("an http or https URL", matches_re(r"https?://\S+"), repr=False)
     temperature: float | None = _up_to(2)
     top_p: float | None = _up_to(1)
-    permissions: tuple[Rule, ...] = field(default=(), converter=rules)
-    skills: tuple[Skill, ...] = field(default=(), converter=_skills)
+    permissions: tuple[Rule, ...] = field(default=(), converter=as_rules)
+    skills: tuple[Skill, ...] = field(default=(), converter=_as_skills)
 
     def __attrs_post_init__(self) -> None:
         if (self.api_key or self.base_url) and not self.owner:  # a guess could send the key to a stranger
@@ -69,28 +65,17 @@ class Settings:
         return models.split(self.model or "", self.provider)[0]
 
     @property
-    def depend_on_user(self) -> bool:
-        """Whether putting them into effect may take knowledge of the user's own configuration."""
-        return bool(self.base_url or self.sampling or self.skills or self.asks)
-
-    @property
-    def asks(self) -> bool:
-        return any(rule.effect == "ask" for rule in self.permissions)
-
-    @property
     def sampling(self) -> dict[str, float]:
-        given = {"temperature": self.temperature, "top_p": self.top_p}
+        """The sampling settings that were given, under the names that OpenCode's plugins use."""
+        given = {"temperature": self.temperature, "topP": self.top_p}
         return {name: value for name, value in given.items() if value is not None}
 
     def access(self, folder: Path) -> dict[str, str]:
-        """The key goes by way of a file in `folder`, since a model that runs `env` would print it."""
+        """Returns the provider's settings. The key goes in a file in `folder`, which `env` does not show."""
+        access = {}
         if self.api_key:
             (folder / "key").write_text(self.api_key.strip())
-        given = {"apiKey": self.api_key and f"{{file:{folder / 'key'}}}", "baseURL": self.base_url}
-        return {name: value for name, value in given.items() if value}
-
-    def unlisted(self, listed: list[models.Model]) -> str | None:
-        """The model's id, if it is one that only `base_url` knows."""
-        if not (self.base_url and self.model) or models.candidates(self.model, self.provider, listed):
-            return None
-        return models.split(self.model, self.provider)[1]
+            access["apiKey"] = f"{{file:{folder / 'key'}}}"
+        if self.base_url:
+            access["baseURL"] = self.base_url
+        return access

@@ -7,10 +7,12 @@ from typing import Any, Unpack
 
 from reactivex import Observable, defer
 
+from opencode_rx.client.checks import check_text
+from opencode_rx.client.inputs.commands import Command
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.listing import list_sessions
 from opencode_rx.client.live.subscription import Subscription
-from opencode_rx.client.options import Options, RunOptions, spoken
+from opencode_rx.client.options import Options, RunOptions
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.client.run.handlers import Handlers, OnApproval, OnQuestion
 from opencode_rx.client.run.project import Project, open_project
@@ -80,6 +82,14 @@ class Server:
     async def skills(self) -> list[ListedSkill]:
         """Lists the skills that the model can load in this directory."""
         return await self._project.client.catalog.skills()
+
+    async def commands(self) -> list[Command]:
+        """Lists the slash commands of this directory. `run(arguments, command=name)` runs one."""
+        return await self._project.client.commands.listed()
+
+    async def has_plugin(self) -> bool:
+        """Tells whether the server has loaded our plugin, as every launched one does."""
+        return await self._project.client.rules.has_plugin()
 
     async def busy(self) -> set[str]:
         """Returns the ids of the sessions in which a turn is under way. On 1.x, those of this directory."""
@@ -154,7 +164,8 @@ class Server:
         result = await run
         ```
         """
-        spoken(prompt, "The prompt")
+        if not (options.get("command") and isinstance(prompt, str)):  # a command may need no arguments
+            check_text(prompt, "The prompt")
         request = Request(prompt, session, prompt_id, Options.of(**options), guard=guard)
         return self._start(request, Handlers(on_approval, on_question))
 

@@ -4,10 +4,10 @@ from attrs import field, frozen
 from reactivex import Observable, defer, throw
 from reactivex.operators import catch
 
+from opencode_rx.client.checks import check_text
 from opencode_rx.client.live.cursors import ElsewhereError
 from opencode_rx.client.live.past import session_history
 from opencode_rx.client.live.subscription import Subscription
-from opencode_rx.client.options import spoken
 from opencode_rx.client.run.project import Project
 from opencode_rx.protocol.frames import Frame
 
@@ -70,7 +70,7 @@ class Session:
 
     async def add_context(self, text: str) -> None:
         """Adds a message that gets no reply, for the next turn to read. It waits for our own run to end."""
-        spoken(text, "A message")
+        check_text(text, "A message")
         project = await self._home()
         async with project.projects.lock(self.id):
             await project.client.prompts.add_context(self.id, text)

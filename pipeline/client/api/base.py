@@ -9,6 +9,7 @@ import aiohttp
 from attrs import evolve, frozen
 
 from opencode_rx.client.api.catalog import Catalog
+from opencode_rx.client.api.commands import Commands
 from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.permissions import Gate, Rules
 from opencode_rx.client.api.prompts import Prompts
@@ -72,6 +73,7 @@ class Client(ABC):
     """The requests about one directory of one server."""
 
     catalog: Catalog
+    commands: Commands
     prompts: Prompts
     rules: Rules
     gate: Gate | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opencode_rx.client.api.base import Client
+from opencode_rx.client.inputs import models
 from opencode_rx.client.launch_options import Settings
 
 
@@ -22,3 +23,12 @@ class Config(ABC):
     @abstractmethod
     async def amendments(self, client: Client) -> dict[str, Any]:
         """Returns the part that depends on the user's own configuration, which only the server knows."""
+
+    async def _unlisted(self, client: Client) -> str | None:
+        """Returns the id of the launch's model, if it is one that only `base_url` knows."""
+        settings = self._settings
+        if not (settings.base_url and settings.model):
+            return None
+        if models.candidates(settings.model, settings.provider, await client.catalog.models()):
+            return None
+        return models.split(settings.model, settings.provider)[1]

@@ -1,6 +1,7 @@
 """JSON requests to one OpenCode server, about one directory."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
@@ -42,6 +43,10 @@ class Http(ABC):
     @abstractmethod
     def place(self) -> dict[str, str]:
         """The query that names our directory. Without it, most routes silently use the server's own."""
+
+    def is_local(self, folder: str) -> bool:
+        """Tells whether the server's `folder` is the one that we see under that name."""
+        return URL(self.url).host in ("127.0.0.1", "localhost", "::1") and os.path.isdir(folder)
 
     def address(self, method: str, path: str) -> URL:
         """Returns the URL of `path`."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from opencode_rx.client.api.http import Http
+from opencode_rx.client.permissions.locations import Location
 from opencode_rx.client.permissions.matching import Actions, Agent, Grant, Grants, Ruling
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.events.types import Ask, ToolUse
@@ -20,28 +21,40 @@ class Rules(ABC):
         self._version = version
 
     @abstractmethod
-    def binds_subagents(self) -> bool:
-        """Tells whether a subagent obeys the denials of the session that started it."""
+    async def has_plugin(self) -> bool:
+        """Tells whether our plugin has loaded in this directory."""
 
     @abstractmethod
-    def gated(self, grants: Grants) -> list[Grant]:
-        """Returns the rules to put after `grants`, so that the `Gate` sees each call that it must."""
+    def binds_subagents(self) -> bool:
+        """Tells whether a subagent obeys the rules that its session is given."""
 
     @abstractmethod
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
         """Returns `rules` with the server's names for tools and its spelling of paths."""
 
     @abstractmethod
-    async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
-        """Returns `grants`, with a denial wherever the server would skip one of their asks."""
+    async def only(self, kept: list[str], grants: Grants) -> list[Grant]:
+        """Returns the rules that deny every action but `kept`, and leave those as `grants` have them."""
+
+    def gated(self, grants: Grants) -> list[Grant]:
+        """Returns the rules to put after `grants`, so that the `Gate` and the plugin get their asks."""
+        return []
 
     @abstractmethod
-    async def only(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
-        """Returns the rules that deny every action but `kept`, and leave those as `grants` have them."""
+    async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
+        """Returns `grants`, with a denial wherever a server without our plugin would skip an ask."""
+
+    def keep_subagent_rules(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
+        """Returns denials of the subagents whose own rules `only` would override, without our plugin."""
+        return [], []
 
     @abstractmethod
     async def replace(self, session: str, held: Grants, grants: Grants) -> None:
         """Gives `grants` to a session that now has `held`, and to its subagents."""
+
+    def _location(self, directory: str) -> Location:
+        """Describes the directory that the server calls `directory`."""
+        return Location(directory, self._http.directory or directory, self._http.is_local(directory))
 
 
 class Gate(ABC):

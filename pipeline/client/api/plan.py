@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from opencode_rx.client.inputs.files import Attachment
+from opencode_rx.client.inputs.files import LoadedFile
 from opencode_rx.client.options import Options
 from opencode_rx.client.permissions.matching import Grants, Notice
 from opencode_rx.errors import Error
+from opencode_rx.events.content import Status
 
 
 class RefusedError(Error):
-    """Ends a run as `failed`, with this `kind`."""
+    """Ends a run with a failure of this `kind`."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, status: Status = "failed") -> None:
         super().__init__(message)
         self.kind = kind
+        self.status: Status = status
 
 
 @frozen
@@ -23,17 +25,20 @@ class Held:
     """What a session keeps from one turn to the next."""
 
     agent: str | None = None
-    model: str | None = None
+    model: str | None = None  # `provider/model`
     grants: Grants = ()
-    new: bool = False
+    effort: str | None = None
+    new: bool = False  # whether the session is yet to be made
 
 
 @frozen
 class Plan:
+    """All that a run gives its session, apart from the prompt."""
+
     options: Options
-    held: Held
+    held: Held  # what the session had before
     agent: str | None
     model: str | None  # `provider/model`
-    grants: Grants  # all that the session is to have
-    attachments: Sequence[Attachment]
+    grants: Grants  # all the rules that the session is to have
+    attachments: Sequence[LoadedFile]
     notices: Sequence[Notice]

@@ -30,9 +30,18 @@ class Prompts(ABC):
         """Starts a turn, and returns once the server has accepted the prompt."""
 
     @abstractmethod
+    async def command(self, session: str, prompt_id: str | None, arguments: str, plan: Plan) -> None:
+        """Starts a turn on the plan's slash command. It may return as late as the end of that turn."""
+
+    @abstractmethod
     async def steer(self, session: str, text: str, options: Options) -> None:
         """Adds a message to the running turn. If that has just ended, no new turn begins."""
 
     @abstractmethod
     async def add_context(self, session: str, text: str) -> None:
         """Adds a message that gets no reply, for the next turn to read."""
+
+
+def given(**fields: object) -> dict[str, object]:
+    """Returns a request's body of the `fields` that are not None, since the servers refuse a null."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -9,7 +9,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from attrs import field, frozen
+from attrs.validators import instance_of, optional
 
+from opencode_rx.client.checks import required
 from opencode_rx.errors import OptionError
 
 MAX_BYTES = 20 << 20
@@ -25,7 +27,9 @@ _SIGNATURES = {
 
 
 @frozen
-class Attachment:
+class LoadedFile:
+    """A file that has been read, in the form in which a server takes it."""
+
     name: str
     mime: str
     url: str = field(repr=False)  # a data URL
@@ -38,43 +42,45 @@ class Attachment:
 
 @frozen
 class File:
-    """`source` is the content itself as bytes, a path on this machine, or a URL."""
+    """A file to send with a prompt. `source` is the content as bytes, a path on this machine, or a URL."""
 
     source: bytes | str | os.PathLike[str] = field(repr=False)
-    name: str | None = None
+    name: str | None = required("A file", "text", optional(instance_of(str)), default=None)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.source, bytes | str | os.PathLike):
             raise OptionError(f"A file is a path, a URL or bytes, not {type(self.source).__name__}.")
-        if not isinstance(self.name, str | None):
-            raise OptionError(f"A file's name is text, not {type(self.name).__name__}.")
 
     @property
     def label(self) -> str:
-        """A name that is safe to show: a URL's query may hold a signature."""
+        """A name that is safe to show. It leaves out a URL's query, which may hold a signature."""
         source = self.source
-        if isinstance(source, str) and _URL.match(source):
-            source = "" if source[:5].lower() == "data:" else unquote(re.split("[?#]", source)[0])
-            source = "/".join(source.split("/")[3:])
-        return self.name or ("" if isinstance(source, bytes) else Path(source).name) or "attachment"
+        if isinstance(source, bytes) or str(source)[:5].lower() == "data:":
+            source = ""
+        elif isinstance(source, str) and _URL.match(source):
+            address = unquote(re.split("[?#]", source)[0])
+            source = "/".join(address.split("/")[3:])
+        return self.name or Path(source).name or "attachment"
 
-    def load(self) -> Attachment:
-        """Blocks while it reads or downloads."""
+    def load(self) -> LoadedFile:
+        """Reads or downloads the file, and tells its type by its content. This blocks."""
         data = self.source if isinstance(self.source, bytes) else self._fetch(self.source)
         if len(data) > MAX_BYTES:
             raise OptionError(f"The file {self.label} is larger than {MAX_BYTES >> 20} MiB.")
         mime = next((mime for start, mime in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
         if mime is None:
             mime, data = "text/plain", self._text(data).encode()
-        return Attachment(self.label, mime, f"data:{mime};base64,{base64.b64encode(data).decode()}")
+        return LoadedFile(self.label, mime, f"data:{mime};base64,{base64.b64encode(data).decode()}")
 
     def _fetch(self, source: str | os.PathLike[str]) -> bytes:
         from http.client import HTTPException, InvalidURL
         from urllib.request import urlopen
 
         is_url = isinstance(source, str) and _URL.match(source)
-        if not is_url and not os.path.isfile(source := os.path.expanduser(source)):
-            raise OptionError(f"There is no file at {str(source)[:300]}.")
+        if not is_url:
+            source = os.path.expanduser(source)
+            if not os.path.isfile(source):
+                raise OptionError(f"There is no file at {source[:300]}.")
         try:
             with urlopen(str(source), timeout=30) if is_url else open(source, "rb") as stream:
                 data: bytes = stream.read(MAX_BYTES + 1)
@@ -88,7 +94,8 @@ class File:
     def _text(self, data: bytes) -> str:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            if "\0" not in (text := data.decode("utf-16" if wide else "utf-8-sig")):
+            text = data.decode("utf-16" if wide else "utf-8-sig")
+            if "\0" not in text:
                 return text
         except UnicodeDecodeError:
             pass
@@ -99,19 +106,22 @@ class File:
 
 
 Files = Iterable[File | bytes | str | os.PathLike[str]]
+"""The files of a run: each a `File`, or what would be its source."""
 
 
-def load(files: Iterable[File]) -> list[Attachment]:
-    """A server echoes a prompt in one frame, and a frame past the stream's limit is lost."""
+def load(files: Iterable[File]) -> list[LoadedFile]:
+    """Reads `files`. Their total is limited, since a server echoes a prompt in one frame of its stream."""
     loaded, size = [], 0
     for file in files:
-        loaded.append(attachment := file.load())
-        if (size := size + len(attachment.url) * 3 // 4) > MAX_TOTAL:
+        loaded.append(file.load())
+        size += len(loaded[-1].url) * 3 // 4
+        if size > MAX_TOTAL:
             raise OptionError(f"The files are larger than {MAX_TOTAL >> 20} MiB in all.")
     return loaded
 
 
-def files(given: Files) -> tuple[File, ...]:
+def as_files(given: Files) -> tuple[File, ...]:
+    """Checks the option `files`."""
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise OptionError("files must be a list of paths, URLs or bytes.")
     return tuple(each if isinstance(each, File) else File(each) for each in given)

@@ -3,46 +3,59 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import Factory, frozen
+from attrs.validators import deep_iterable, deep_mapping, instance_of, matches_re, min_len
 
+from opencode_rx.client.checks import IS_MAPPING, required
 from opencode_rx.errors import OptionError
+
+_OWNER = "An MCP server"
+_TEXT = instance_of(str)
+_ONE_LINE = matches_re(r"[^\r\n\0]*")
 
 
 @frozen
 class LocalMcp:
-    """A program that OpenCode starts, and speaks to on standard input and output."""
+    """An MCP server that OpenCode starts as a program, and speaks to on standard input and output."""
 
-    command: Sequence[str] = field(repr=False)
-    env: Mapping[str, str] = field(factory=dict, repr=False)
-
-    def __attrs_post_init__(self) -> None:
-        words = self.command if isinstance(self.command, list | tuple) else ()
-        if not words or not all(isinstance(word, str) for word in words):
-            raise OptionError(
-                "An MCP server's command is a list of strings: the program, then its arguments."
-            )
-        _check_texts("env", self.env)
+    command: Sequence[str] = required(
+        _OWNER,
+        "a list of strings: the program, then its arguments",
+        deep_iterable(_TEXT, instance_of((list, tuple))),
+        min_len(1),
+        repr=False,
+    )
+    env: Mapping[str, str] = required(
+        _OWNER,
+        "a mapping of strings to strings",
+        deep_mapping(_TEXT, _TEXT, IS_MAPPING),
+        default=Factory(dict),
+        repr=False,
+    )
 
 
 @frozen
 class RemoteMcp:
-    """A server that OpenCode reaches over HTTP."""
+    """An MCP server that OpenCode reaches over HTTP."""
 
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
-
-    def __attrs_post_init__(self) -> None:
-        if not isinstance(self.url, str) or not re.match(r"https?://\S+\Z", self.url):
-            raise OptionError("An MCP server's url starts with http:// or https://, and has no spaces.")
-        _check_texts("headers", self.headers)
-        if any(re.search(r"[\r\n\0]", name + value) for name, value in self.headers.items()):
-            raise OptionError("An MCP server's headers cannot hold a line break.")
+    url: str = required(
+        _OWNER, "an http or https URL, with no spaces", matches_re(r"https?://\S+"), repr=False
+    )
+    headers: Mapping[str, str] = required(
+        _OWNER,
+        "a mapping of strings to strings, with no line break",
+        deep_mapping(_ONE_LINE, _ONE_LINE, IS_MAPPING),
+        default=Factory(dict),
+        repr=False,
+    )
 
 
 Mcp = LocalMcp | RemoteMcp
+"""An MCP server for a run to bring."""
 
 
-def servers(given: Mapping[str, Mcp]) -> dict[str, Mcp]:
+def as_servers(given: Mapping[str, Mcp]) -> dict[str, Mcp]:
+    """Checks the option `mcp`."""
     if not isinstance(given, Mapping) or not all(isinstance(server, Mcp) for server in given.values()):
         raise OptionError("mcp must map each server's name to a LocalMcp or a RemoteMcp.")
     for name in given:
@@ -51,13 +64,8 @@ def servers(given: Mapping[str, Mcp]) -> dict[str, Mcp]:
     return dict(given)
 
 
-def _check_texts(what: str, given: object) -> None:
-    if not isinstance(given, Mapping) or not all(isinstance(x, str) for pair in given.items() for x in pair):
-        raise OptionError(f"An MCP server's {what} must map strings to strings.")
-
-
 def config(server: Mcp) -> dict[str, object]:
-    """As both versions take it. With OAuth on, a refused header would wait for a browser."""
+    """Returns `server` as both versions take it. With OAuth on, a refusal would wait for a browser."""
     if isinstance(server, LocalMcp):
         return {"type": "local", "command": list(server.command), "environment": dict(server.env)}
     return {"type": "remote", "url": server.url, "headers": dict(server.headers), "oauth": False}

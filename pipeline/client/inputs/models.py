@@ -1,4 +1,4 @@
-"""From the name that a user gives to one of the models that the server can call."""
+"""Finds the model that a user means by a name, among those that the server can call."""
 
 import re
 from collections.abc import Collection
@@ -13,28 +13,33 @@ _RELEASE = re.compile(r"-(\d{4,8}|latest|preview)$")  # not `-5`: claude-sonnet-
 
 @frozen
 class Model:
+    """A model that a server can call."""
+
     provider: str
     id: str
     priced: bool = False  # whether OpenCode has a price for it
     tunable: bool = True  # whether it takes a temperature
     reads: tuple[str, ...] = ()  # such as `image` and `pdf`
+    efforts: tuple[str, ...] = ()  # the names of its variants
 
     @property
     def name(self) -> str:
+        """The full name, as `provider/id`."""
         return f"{self.provider}/{self.id}"
 
 
 def split(name: str, provider: str | None) -> tuple[str | None, str]:
-    """The provider, if one is named, and the rest."""
+    """Returns the provider, if one is named, and the rest of `name`."""
     first, slash, rest = name.partition("/")
     return (provider, name) if provider or not slash else (first, rest)
 
 
 def candidates(name: str, provider: str | None, models: Collection[Model]) -> list[Model]:
-    """The best matches: by id, else by the id's last part, else by that without its release date."""
+    """Returns the best matches: by id, else by the id's last part, else by that without its release date."""
     provider, id = split(name, provider)
     offered = [model for model in models if provider in (None, model.provider)]
-    if provider and (exact := [model for model in offered if model.id == id]):
+    exact = [model for model in offered if model.id == id]
+    if provider and exact:
         return exact
     short = [(model, _plain(model.id if "/" in id else model.id.rpartition("/")[2])) for model in offered]
     same = [model for model, own in short if own == _plain(id)]
@@ -42,6 +47,7 @@ def candidates(name: str, provider: str | None, models: Collection[Model]) -> li
 
 
 def resolve(name: str, provider: str | None, models: Collection[Model]) -> Model:
+    """Returns the one model that `name` means. If there are several or none, the error lists some."""
     found = candidates(name, provider, models)
     if len(found) == 1:
         return found[0]
@@ -55,7 +61,10 @@ def resolve(name: str, provider: str | None, models: Collection[Model]) -> Model
             f" Its providers are: {', '.join(providers) or 'none'}."
             " A provider appears once the server has its key, such as OPENROUTER_API_KEY."
         )
-    raise OptionError(f"{message} Near matches: {_listed(near)}." if (near := _near(id, models)) else message)
+    near = _near(id, models)
+    if near:
+        message += f" Near matches: {_listed(near)}."
+    raise OptionError(message)
 
 
 def _near(id: str, models: Collection[Model]) -> list[Model]:
@@ -65,7 +74,7 @@ def _near(id: str, models: Collection[Model]) -> list[Model]:
 
 
 def _plain(id: str) -> str:
-    """Providers write the same model as claude-sonnet-4.5 and claude-sonnet-4-5."""
+    """Returns `id` in one spelling, since providers write both claude-sonnet-4.5 and claude-sonnet-4-5."""
     return id.lower().replace(".", "-")
 
 

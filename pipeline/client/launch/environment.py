@@ -1,4 +1,4 @@
-"""The environment and configuration that a launched server starts with."""
+"""The environment and the configuration that a launched server starts with."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -9,28 +9,28 @@ import msgspec
 from opencode_rx.errors import OptionError
 
 Config = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
+"""OpenCode configuration, or a function from the major version to it."""
+
 Env = Mapping[str, str | None]
+"""Changes to an environment, where None removes a variable."""
 
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
-_ADDITIVE = {
-    "instructions",
-    "permissions",
-    "plugin",
-    "plugins",
-    "skills",
-}  # lists to which a later layer adds
+# The lists that a later layer of configuration extends, where it would replace any other.
+_ADDITIVE = {"instructions", "permissions", "plugin", "plugins", "skills"}
 
 
 def environment(changes: Env) -> dict[str, str]:
-    """Ours with `changes`, where None removes. The model's shell can read it, so our secrets stay out."""
+    """Returns our environment with `changes`. Our own variables stay out, since the model's shell gets it."""
     changed = {**os.environ, **changes}
-    return {k: v for k, v in changed.items() if v is not None and not k.startswith("OPENCODE_RX_")}
+    return {
+        name: value
+        for name, value in changed.items()
+        if value is not None and not name.startswith("OPENCODE_RX_")
+    }
 
 
 def configured(env: Mapping[str, str], config: Mapping[str, Any]) -> dict[str, str]:
-    """`env` with `config` laid over the inline configuration that it already has."""
-    if not config:
-        return dict(env)
+    """Returns `env` with `config` laid over the inline configuration that it already has."""
     try:
         return {**env, _CONTENT: msgspec.json.encode(overlay(_inline(env), config)).decode()}
     except TypeError as error:
@@ -38,13 +38,17 @@ def configured(env: Mapping[str, str], config: Mapping[str, Any]) -> dict[str, s
 
 
 def for_version(config: Config | None, major: int) -> Mapping[str, Any]:
-    return config(major) if callable(config) else config or {}
+    """Returns what `config` says for that major version."""
+    if callable(config):
+        return config(major)
+    return config or {}
 
 
 def overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges two layers of configuration as OpenCode does, with `over` as the later one."""
     merged = dict(base)
     for key, new in over.items():
-        old = merged.pop(key, None)  # in 1.x rules the later key wins, so `over`'s keys go last
+        old = merged.pop(key, None)  # among the rules of 1.x the later key wins, so the new keys go last
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             new = overlay(old, new)
         elif key in _ADDITIVE and isinstance(old, list) and isinstance(new, list):
@@ -60,5 +64,6 @@ def _inline(env: Mapping[str, str]) -> dict[str, Any]:
 
     content, error, _ = json5.parse(env[_CONTENT])
     if error or not isinstance(content, dict):
-        raise OptionError(f"{_CONTENT} is not a JSON object{f' ({error})' if error else ''}.")
+        cause = f" ({error})" if error else ""
+        raise OptionError(f"{_CONTENT} is not a JSON object{cause}.")
     return content

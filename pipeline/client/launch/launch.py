@@ -1,24 +1,32 @@
 """A private OpenCode server for the length of an `async with`."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
+from yarl import URL
+
+from opencode_rx.client import plugin
 from opencode_rx.client.api.versions import config_for
+from opencode_rx.client.checks import known
 from opencode_rx.client.inputs import skills
 from opencode_rx.client.launch.environment import Config, Env, for_version, overlay
-from opencode_rx.client.launch.process import Process, StrPath, find
+from opencode_rx.client.launch.process import USERNAME, Process, StrPath, find
 from opencode_rx.client.launch_options import LaunchOptions, Settings
-from opencode_rx.client.options import known
-from opencode_rx.client.run.project import open_project
+from opencode_rx.client.run.project import Project, open_project
 from opencode_rx.client.server import Server
 from opencode_rx.errors import LaunchError, OptionError
+from opencode_rx.rx.retry import backoff
+
+_log = logging.getLogger("opencode_rx")
 
 
 def available(binary: StrPath | None = None) -> bool:
-    """Whether `launch` would find `binary`, by default the `opencode` on PATH."""
+    """Tells whether `launch` would find `binary`, by default the `opencode` on PATH."""
     try:
         return bool(find(binary))
     except LaunchError:
@@ -32,41 +40,47 @@ async def launch(
     binary: StrPath | None = None,
     config: Config | None = None,
     env: Env | None = None,
+    restart: bool = False,
     **options: Unpack[LaunchOptions],
 ) -> AsyncIterator[Server]:
-    """Starts OpenCode in `directory` and connects. Leaving stops it, with all that it started.
+    """Starts OpenCode in `directory` and connects to it. Leaving stops it, with all that it started.
 
     `config`, or what it returns for the major version, is laid over the user's own configuration.
-    `env` changes the environment that the server inherits; None removes a variable.
+    `env` changes the environment that the server inherits, and None removes a variable.
+    With `restart`, a server that dies is started again at the same address.
+
+    ```python
+    async with oc.launch(".", permissions={"web": "deny"}) as server:
+        result = await server.run("What does this project do?")
+    ```
     """
     settings = Settings(**known(options, Settings))
-    with TemporaryDirectory(prefix="opencode-rx-") as scratch:
-        folder = Path(scratch)
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="opencode-rx-")))
         skills.install(settings.skills, folder / "skills")
 
         def with_access(major: int) -> dict[str, Any]:
             access = config_for(major, settings, folder).initial()
             return overlay(for_version(config, major), access)
 
-        initial = with_access if settings.api_key or settings.base_url else config
-        async with Process(directory, binary=binary, config=initial, env=env) as process:
-            if settings.depend_on_user:
-                await _amend(process, settings, folder)
-            async with attach(process, settings, env) as server:
-                yield server
-
-
-async def _amend(process: Process, settings: Settings, folder: Path) -> None:
-    """Reads the user's configuration from the server, and starts it again if there is something to add."""
-    async with open_project(process.url, process.password, process.directory) as project:
-        client = project.client
-        theirs = {skill.name for skill in await client.catalog.skills()} if settings.skills else set()
-        if taken := [skill.name for skill in settings.skills if skill.name in theirs]:
-            raise OptionError(f"The server already has a skill named {taken[0]}. Give yours another name.")
-        amendments = await config_for(client.major, settings, folder).amendments(client)
-    if amendments:
-        process.amend(amendments)
-        await process.start()
+        process = Process(
+            directory,
+            binary=binary,
+            config=with_access if settings.api_key or settings.base_url else config,
+            env=env,
+            plugin_folder=plugin.copy(folder / "plugin", launched=True, sampling=settings.sampling),
+        )
+        await stack.enter_async_context(process)
+        if settings.base_url or settings.skills:
+            await _amend(process, settings, folder)
+        server = await stack.enter_async_context(attach(process, settings, env))
+        if settings.sampling and not await server.has_plugin():
+            raise LaunchError("temperature and top_p need our plugin, which this OpenCode did not load.")
+        if restart:
+            keeper = asyncio.create_task(_keep_alive(process))
+            stack.push_async_callback(asyncio.wait, [keeper])
+            stack.callback(keeper.cancel)
+        yield server
 
 
 @asynccontextmanager
@@ -74,5 +88,43 @@ async def attach(
     process: Process, settings: Settings | None = None, env: Env | None = None
 ) -> AsyncIterator[Server]:
     """Connects to a process that was started with `settings` and `env`."""
-    async with open_project(process.url, process.password, process.directory, settings, env) as project:
+    async with _open(process, settings, env) as project:
         yield Server(project)
+
+
+def _open(
+    process: Process, settings: Settings | None = None, env: Env | None = None
+) -> AbstractAsyncContextManager[Project]:
+    # The URL names the user, since OPENCODE_SERVER_USERNAME in our environment is meant for another server.
+    url = URL(process.url).with_user(USERNAME)
+    return open_project(str(url), process.password, process.directory, settings, env)
+
+
+async def _amend(process: Process, settings: Settings, folder: Path) -> None:
+    """Reads the user's configuration from the server, and starts it again if there is something to add."""
+    async with _open(process) as project:
+        client = project.client
+        if settings.skills:
+            theirs = {skill.name for skill in await client.catalog.skills()}
+            for skill in settings.skills:
+                if skill.name in theirs:
+                    raise OptionError(
+                        f"The server already has a skill named {skill.name}. Give yours another name."
+                    )
+        amendments = await config_for(client.major, settings, folder).amendments(client)
+    if amendments:
+        process.amend(amendments)
+        await process.start()
+
+
+async def _keep_alive(process: Process) -> None:
+    """Starts the server again whenever it ends, until this is cancelled."""
+    while True:
+        _log.warning("OpenCode exited with status %s, and is started again.", await process.exited())
+        for pause in backoff(0.5, 30):
+            await asyncio.sleep(pause)
+            try:
+                await process.start()
+                break
+            except LaunchError as error:
+                _log.warning("%s", error)

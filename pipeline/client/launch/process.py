@@ -1,9 +1,8 @@
-"""`opencode serve` as a child process, on loopback and behind a random password."""
+"""`opencode serve` as a child process: on loopback, behind a random password, and with our plugin."""
 
 import asyncio
 import json
 import os
-import random
 import re
 import secrets
 import shutil
@@ -11,25 +10,35 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Self
 
+from opencode_rx.client import plugin
 from opencode_rx.client.launch import supervisor
 from opencode_rx.client.launch.environment import Config, Env, configured, environment, for_version, overlay
 from opencode_rx.errors import LaunchError
+from opencode_rx.rx.retry import backoff, retry
 
 StrPath = str | os.PathLike[str]
 
+USERNAME = "opencode"  # the only one that 2.x takes
 START_TIMEOUT = 120  # seconds
-_ATTEMPTS = 8
+_RETRIES = 7
 _READY = re.compile(r"listening on (http://127\.0\.0\.1:(\d+))\s")
 _DATABASE_RACE = re.compile(r"Failed query|SQLITE_|SQLiteError|database is locked")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
+# Before it loads any plugin, 1.x waits for npm to install a package that ours does not need. Offline, npm's
+# retries would take over a minute. npm ignores a name's case, so this spelling tells the variable from one
+# of the user's own, and the plugin keeps it out of the model's shell.
+_NO_NPM_RETRIES = {"npm_config_FETCH_RETRIES": "0"}
+
 
 def find(binary: StrPath | None = None) -> str:
-    """The absolute path of `binary`, by default the `opencode` on PATH."""
-    if found := shutil.which(os.path.expanduser(binary or "opencode")):
+    """Returns the absolute path of `binary`, by default the `opencode` on PATH."""
+    found = shutil.which(os.path.expanduser(binary or "opencode"))
+    if found:
         return os.path.abspath(found)
     what = f"{os.fspath(binary)} is not an executable" if binary else "There is no `opencode` on PATH"
     raise LaunchError(
@@ -39,7 +48,7 @@ def find(binary: StrPath | None = None) -> str:
 
 
 class Process:
-    """One server. It can be started again after it ended, with the same address and password."""
+    """One OpenCode server process. After it has ended, it can start again with the same URL and password."""
 
     def __init__(
         self,
@@ -49,6 +58,7 @@ class Process:
         config: Config | None = None,
         env: Env | None = None,
         port: int = 0,
+        plugin_folder: Path | None = plugin.SOURCE,
     ) -> None:
         self.directory = Path(directory).expanduser().resolve()
         if not self.directory.is_dir():
@@ -56,13 +66,18 @@ class Process:
         self.binary = find(binary)
         self.password = secrets.token_urlsafe(32)
         self.url = ""
+        self.release: tuple[int, ...] = ()  # known once `major` has been called
         self._port = str(port)
         self._config = config
-        self.release: tuple[int, ...] = ()  # known once `major` was asked
-        self._guard: subprocess.Popen[bytes] | None = None
-        credentials = {"OPENCODE_SERVER_PASSWORD": self.password, "OPENCODE_PASSWORD": None}
-        own = {**credentials, "OPENCODE_SERVER_USERNAME": None, "PWD": str(self.directory)}
-        self._env = environment({**(env or {}), **own})
+        self._additions: dict[str, Any] = {"plugin": [plugin_folder.as_uri()]} if plugin_folder else {}
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        ours = {
+            "OPENCODE_SERVER_PASSWORD": self.password,
+            "OPENCODE_PASSWORD": None,
+            "OPENCODE_SERVER_USERNAME": None,
+            "PWD": str(self.directory),
+        }
+        self._env = {**_NO_NPM_RETRIES, **environment({**(env or {}), **ours})}
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -72,7 +87,7 @@ class Process:
         await self.stop()
 
     async def major(self) -> int:
-        """The binary's major version."""
+        """Returns the binary's major version. The first call runs the binary to ask."""
         if not self.release:
             said = await self._run(["--version"], self._env, re.compile(r"(\d+)\.(\d+)\.(\d+)"))
             await self.stop()
@@ -82,49 +97,52 @@ class Process:
     def amend(self, more: dict[str, Any]) -> None:
         """Lays `more` over the configuration, from the next start on. That start picks a new port."""
         self._port = "0"  # 1.x tries 4096 first, so another launch may take ours in between
-        base = self._config
-        self._config = (
-            (lambda major: overlay(base(major), more)) if callable(base) else overlay(base or {}, more)
-        )
+        self._additions = overlay(self._additions, more)
 
     async def start(self) -> None:
-        """Returns when the server listens."""
+        """Starts the server, and returns once it listens."""
         await self.stop()
         config = self._config or {}
-        env = configured(self._env, for_version(config, await self.major()) if callable(config) else config)
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                ready = await self._run(
-                    ["serve", "--hostname", "127.0.0.1", "--port", self._port], env, _READY
-                )
-            except LaunchError as error:
-                # Servers that start together on a fresh home race to create its database.
-                if attempt == _ATTEMPTS or not _DATABASE_RACE.search(str(error)):
-                    raise
-                await asyncio.sleep(random.random())
-            else:
-                self.url, self._port = ready.groups()
-                return
+        if callable(config):
+            config = for_version(config, await self.major())
+        env = configured(self._env, overlay(config, self._additions))
+        arguments = ["serve", "--hostname", "127.0.0.1", "--port", self._port]
+        ready = await retry(
+            lambda: self._run(arguments, env, _READY),
+            # Servers that start together on a fresh home race to create its database.
+            when=lambda error: bool(_DATABASE_RACE.search(str(error))),
+            pauses=islice(backoff(0.5, 1), _RETRIES),
+        )
+        self.url, self._port = ready.groups()
 
     async def stop(self) -> None:
         """Ends the server and all that it started: by SIGTERM, and soon after by SIGKILL."""
         await self._end(supervisor.STOP)
 
     async def kill(self) -> None:
-        """Ends them by SIGKILL, as in a crash."""
+        """Ends the server and all that it started by SIGKILL, as in a crash."""
         await self._end(supervisor.KILL)
 
+    async def exited(self) -> int:
+        """Waits until the server has ended, for whatever reason, and returns its exit status."""
+        assert self._supervisor, "The server was never started."
+        while self._supervisor.poll() is None:
+            await asyncio.sleep(0.2)
+        return self._supervisor.returncode
+
     async def _end(self, order: bytes) -> None:
-        if (process := self._guard) and process.stdin:
-            with suppress(BrokenPipeError, ValueError), process.stdin:  # it is gone, or has its order
+        process = self._supervisor
+        if process and process.stdin:
+            with suppress(BrokenPipeError, ValueError), process.stdin:  # it may be gone, or have its order
                 process.stdin.write(order)
             while process.poll() is None:
                 await asyncio.sleep(0.01)
 
     async def _run(self, arguments: list[str], env: dict[str, str], until: re.Pattern[str]) -> re.Match[str]:
+        """Runs the binary under a supervisor, and returns once its output matches `until`."""
         # A file, unlike a pipe, needs no reader, so the server never blocks on its output.
         with tempfile.TemporaryFile() as output:
-            process = self._guard = subprocess.Popen(
+            process = self._supervisor = subprocess.Popen(
                 [sys.executable, "-P", supervisor.__file__],
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -151,7 +169,8 @@ class Process:
         while True:
             status = process.poll()
             said = os.pread(output.fileno(), 1 << 20, 0).decode(errors="replace")
-            if found := pattern.search(said):
+            found = pattern.search(said)
+            if found:
                 return found
             if status is not None or clock() > deadline:
                 how = f"was not ready in {START_TIMEOUT} s" if status is None else f"exited with {status}"

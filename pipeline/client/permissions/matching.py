@@ -1,10 +1,8 @@
 """Rules as a server holds them, and the reasoning about them that both versions share.
 
-A server reads an agent's rules and then the session's, and the last that matches wins.
+A server reads an agent's rules and then the session's, and the last one that matches a call decides it.
 """
 
-import posixpath
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import dropwhile
@@ -12,8 +10,8 @@ from typing import NamedTuple
 
 from attrs import frozen
 
+from opencode_rx.client.permissions.locations import Location
 from opencode_rx.client.permissions.rules import CUSTOM, Rule
-from opencode_rx.errors import OptionError
 
 
 class Grant(NamedTuple):
@@ -24,83 +22,110 @@ class Grant(NamedTuple):
     effect: str
 
 
+class Notice(NamedTuple):
+    """A warning for the run to give when it starts."""
+
+    kind: str
+    message: str
+
+
 Grants = Sequence[Grant]
-Actions = Mapping[str, tuple[str, ...]]  # for each of our names. Patterns apply to the first alone.
-Notice = tuple[str, str]  # a warning's kind and message
+Actions = Mapping[str, tuple[str, ...]]  # the server's actions for each of our tool names
 Ruling = tuple[list[Grant], list[Notice]]
 
-# It matches no tool. The rules before it are the session's own, and those after it are one run's.
+OUTSIDE = "external_directory"  # the action for reaching a folder outside the project
+
+# This matches no tool. On a session, the rules before it are the session's own, and those after it a run's.
 MARK = Grant("opencode-rx", "*", "allow")
 
 
 @frozen
 class Agent:
+    """One of the server's agents."""
+
     name: str
     grants: Grants
     subagent: bool  # whether the model is offered it for delegation
     model: str | None = None
+    primary: bool = True  # whether a person can talk to it
 
 
 def matches(pattern: str, text: str) -> bool:
+    """Tells whether `text` fits `pattern`, in which `*` is any text and `?` any character."""
     return fnmatchcase(text, pattern.replace("[", "[[]"))
 
 
 def overlap(one: str, other: str) -> bool:
+    """Tells whether one of two patterns takes in the other."""
     return matches(one, other) or matches(other, one)
 
 
 def denials(actions: Iterable[str]) -> list[Grant]:
+    """Returns the rules that deny `actions` altogether."""
     return [Grant(action, "*", "deny") for action in actions]
 
 
 def native(names: Iterable[str], actions: Actions) -> list[str]:
+    """Returns the server's actions for our tool names."""
     return [action for name in names for action in actions.get(name, [name.removeprefix(CUSTOM)])]
 
 
-def translate(rules: Iterable[Rule], actions: Actions, paths: Callable[[str], Iterable[str]]) -> list[Grant]:
-    """`paths` gives the ways in which the server may spell a pattern of paths."""
+def translate(
+    rules: Iterable[Rule], actions: Actions, location: Location | None, spell: Callable[[str], list[str]]
+) -> list[Grant]:
+    """Returns `rules` in the server's words. A pattern applies to the first of its tool's actions.
+
+    Rules about paths need `location`. `spell` gives the forms in which the server may match an absolute path.
+    """
     grants = []
     for rule in rules:
         named = native([rule.tool], actions)
         if rule.pattern == "*":
             grants += [Grant(action, "*", rule.effect) for action in named]
-        else:
-            resources = paths(rule.pattern) if is_path(rule) else [rule.pattern]
-            grants += [Grant(named[0], resource, rule.effect) for resource in resources]
+            continue
+        resources = [rule.pattern]
+        if location and is_path(rule):
+            if rule.tool == OUTSIDE:
+                resources = location.spellings(rule.pattern)
+            else:
+                resources = [form for path in location.files(rule.pattern) for form in spell(path)]
+        grants += [Grant(named[0], resource, rule.effect) for resource in dict.fromkeys(resources)]
     return grants
 
 
 def is_path(rule: Rule) -> bool:
-    return rule.tool in ("read", "write") and not rule.pattern.startswith("*")
-
-
-def absolute(pattern: str, directory: str) -> str:
-    path = posixpath.normpath(posixpath.join(directory, posixpath.expanduser(pattern)))
-    path += "/*" if pattern.endswith("/") else ""
-    fixed = re.split(r"[*?]", path)[0]
-    if directory.startswith(fixed):  # a server matches relative paths, which such a pattern would miss
-        raise OptionError(f"The pattern {pattern!r} takes in the whole directory. Write '*' for that.")
-    return path
+    """Tells whether the rule's pattern names a place, as `docs/*` does and `*.env` does not."""
+    return rule.tool in ("read", "write", OUTSIDE) and not rule.pattern.startswith("*")
 
 
 def deciding(grants: Grants, action: str) -> list[Grant]:
-    """The rules that can decide a call of `action`: those that no later one overrides in full."""
+    """Returns the rules that can decide a call of `action`: those that no later one overrides in full."""
     found: list[Grant] = []
     for grant in grants:
         if matches(grant.action, action):
-            found = [*([] if grant.resource == "*" else found), grant._replace(action=action)]
+            if grant.resource == "*":
+                found.clear()
+            found.append(grant._replace(action=action))
         elif matches(action, grant.action):
             found.append(grant)
     return found
 
 
+def effect_on(grants: Grants, action: str, resource: str) -> str:
+    """Returns what `grants` say about one call. Like the server, it asks if they say nothing."""
+    for grant in reversed(grants):
+        if matches(grant.action, action) and matches(grant.resource, resource):
+            return grant.effect
+    return "ask"
+
+
 def may(grants: Grants, action: str, *effects: str) -> bool:
-    """Whether some call of `action` can meet one of `effects`."""
+    """Tells whether some call of `action` can meet one of `effects`."""
     return any(grant.effect in effects for grant in deciding(grants, action))
 
 
 def sparing_denials(grants: Grants, base: Grants) -> list[Grant]:
-    """`grants`, where asking about all of a tool does not open what `base` denies."""
+    """Returns `grants`, such that asking about all of a tool does not open what `base` denies."""
     result = []
     for grant in grants:
         result.append(grant)
@@ -110,19 +135,22 @@ def sparing_denials(grants: Grants, base: Grants) -> list[Grant]:
     return result
 
 
-def fence(shut: Sequence[str], kept: Iterable[str], grants: Grants) -> list[Grant]:
-    """Denies `shut`, but for `kept`. These go on under `grants`: a plain allow would widen them."""
+def deny_except(shut: Sequence[str], kept: Iterable[str], grants: Grants) -> list[Grant]:
+    """Returns rules that deny `shut`, except for `kept`.
+
+    The kept actions get their rules in `grants` again, since a plain allow would widen them.
+    """
     caught = [action for action in kept if any(overlap(action, other) for other in shut)]
     return denials(shut) + [grant for action in caught for grant in deciding(grants, action)]
 
 
 def withhold(action: str, unsafe: Sequence[Agent], agents: Sequence[Agent]) -> list[Grant]:
-    """Denies delegation to `unsafe`, and takes the tool away if that leaves nobody."""
+    """Returns rules that deny delegation to `unsafe`, and take the tool away if that leaves nobody."""
     if all(agent in unsafe for agent in agents if agent.subagent):
         return denials([action])
     return [Grant(action, agent.name, "deny") for agent in unsafe]
 
 
 def own(held: Grants) -> list[Grant]:
-    """A session's rules without those of an earlier run."""
+    """Returns a session's rules without those of an earlier run."""
     return list(held[: held.index(MARK)] if MARK in held else held)

@@ -5,10 +5,13 @@ from difflib import get_close_matches
 from typing import Literal, get_args
 
 from attrs import field, frozen
+from attrs.validators import in_, instance_of, min_len
 
+from opencode_rx.client.checks import required
 from opencode_rx.errors import OptionError
 
 Effect = Literal["allow", "ask", "deny"]
+"""What a rule does with the calls that it matches."""
 
 GROUPS = ("shell", "read", "write", "web", "delegation")
 NAMES = (*GROUPS, "skill", "question", "todo", "external_directory", "*")
@@ -24,15 +27,16 @@ _NATIVE = {
 
 
 def is_mcp(name: str) -> bool:
+    """Tells whether `name` has the form of an MCP tool's, `<server>_<tool>`."""
     return "_" in name and name not in NAMES and name not in _NATIVE and not name.startswith(CUSTOM)
 
 
 def tool_name(name: object) -> str:
-    """`name`, if it is in the vocabulary: one of `NAMES`, `<MCP server>_<tool>`, or `tool:<name>`."""
-    if isinstance(name, str) and (
-        name in NAMES or is_mcp(name) or name.removeprefix(CUSTOM) not in ("", name)
-    ):
-        return name
+    """Returns `name` if it is in the vocabulary: one of `NAMES`, an MCP tool's, or `tool:<name>`."""
+    if isinstance(name, str):
+        custom = name.startswith(CUSTOM) and name != CUSTOM
+        if name in NAMES or is_mcp(name) or custom:
+            return name
     near = [_NATIVE[str(name)]] if str(name) in _NATIVE else get_close_matches(str(name), NAMES, 1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise OptionError(
@@ -42,24 +46,22 @@ def tool_name(name: object) -> str:
 
 @frozen
 class Rule:
-    """`pattern` matches the command, path, URL, subagent or skill. In it, `*` is any text."""
+    """Allows, denies or asks about the calls of a tool, as in `Rule("shell", "deny", "git push *")`.
+
+    `pattern` matches the call's command, path, URL, subagent or skill. In it, `*` is any text.
+    """
 
     tool: str = field(converter=tool_name)
-    effect: Effect
-    pattern: str = "*"
-
-    def __attrs_post_init__(self) -> None:
-        if self.effect not in get_args(Effect):
-            raise OptionError(f"The rule for {self.tool!r} must be allow, ask or deny, not {self.effect!r}.")
-        if not isinstance(self.pattern, str) or not self.pattern:
-            raise OptionError(f"The rule for {self.tool!r} needs text as its pattern, not {self.pattern!r}.")
+    effect: Effect = required("A rule", "allow, ask or deny", in_(get_args(Effect)))  # noqa: RUF009
+    pattern: str = required("A rule", "some text", instance_of(str), min_len(1), default="*")
 
 
 Permissions = Mapping[str, Effect | Mapping[str, Effect]] | Iterable[Rule]
+"""Rules, as a list or as a mapping like `{"write": "deny", "shell": {"*": "ask", "ls": "allow"}}`."""
 
 
-def rules(permissions: Permissions) -> tuple[Rule, ...]:
-    """Reads `{"write": "deny", "shell": {"*": "ask", "git status": "allow"}}`, or a list of `Rule`."""
+def as_rules(permissions: Permissions) -> tuple[Rule, ...]:
+    """Checks the option `permissions`, and returns its rules in the order given."""
     if isinstance(permissions, Mapping):
         return tuple(
             Rule(tool, effect, pattern)
@@ -75,5 +77,5 @@ def rules(permissions: Permissions) -> tuple[Rule, ...]:
 
 
 def group_of(action: str) -> str:
-    """Our name for the action in a server's request for approval."""
+    """Returns our name for a server's tool, or for the action in its request for approval."""
     return _NATIVE.get(action, action)

@@ -10,8 +10,12 @@ from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.errors import OptionError
 
+CONNECT_WITHIN = 35  # seconds
+
 
 class Registry:
+    """Connects MCP servers, and counts the runs that use each one."""
+
     def __init__(self, catalog: Catalog) -> None:
         self.servers: dict[str, Mcp] = {}
         self._catalog = catalog
@@ -20,7 +24,7 @@ class Registry:
 
     @asynccontextmanager
     async def using(self, wanted: Mapping[str, Mcp]) -> AsyncIterator[None]:
-        """Inside, `wanted` are connected, and no other run can replace them."""
+        """Connects the `wanted` servers. Until the block ends, no other run can replace them."""
         if wanted:
             async with self._lock:
                 await self._connect(wanted)
@@ -32,18 +36,34 @@ class Registry:
 
     async def _connect(self, wanted: Mapping[str, Mcp]) -> None:
         changed = [name for name, server in wanted.items() if self.servers.get(name) != server]
-        if busy := [name for name in changed if self._users[name]]:
-            raise OptionError(
-                f"Another run in this directory is using a different MCP server named {busy[0]}, "
-                "and OpenCode would share it between them. Give this one another name."
-            )
-        faults = await self._catalog.mcp()  # a restarted server has forgotten them
-        if due := [name for name in wanted if name in changed or faults.get(name, "absent")]:
-            for name in due:  # if we are cancelled, nobody knows which of the two it has
-                self.servers.pop(name, None)
-            await asyncio.gather(*(self._catalog.add_mcp(name, wanted[name]) for name in due))
-            self.servers |= wanted
-            faults = await self._catalog.mcp()
+        for name in changed:
+            if self._users[name]:
+                raise OptionError(
+                    f"Another run in this directory is using a different MCP server named {name}, "
+                    "and OpenCode would share it between them. Give this one another name."
+                )
+        faults = await self._catalog.mcp()  # a restarted OpenCode has forgotten them
+        due = [name for name in wanted if name in changed or faults.get(name, "absent")]
+        if not due:
+            return
+        for name in due:  # if we are cancelled, nobody knows whether OpenCode has the old one or the new
+            self.servers.pop(name, None)
+        await asyncio.gather(*(self._add(name, wanted[name]) for name in due))
+        self.servers |= wanted
+        faults = await self._catalog.mcp()
         for name in due:
-            if fault := faults.get(name, "it is not listed"):
-                raise RefusedError("mcp_failed", f"The MCP server {name} did not connect: {fault}")
+            fault = faults.get(name, "it is not listed")
+            if fault:
+                raise _not_connected(name, fault)
+
+    async def _add(self, name: str, server: Mcp) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_WITHIN):
+                await self._catalog.add_mcp(name, server)
+        except TimeoutError:
+            self.servers[name] = server  # it may connect yet, and must then be hidden from other runs
+            raise _not_connected(name, f"it did not answer in {CONNECT_WITHIN} s") from None
+
+
+def _not_connected(name: str, cause: str) -> RefusedError:
+    return RefusedError("mcp_failed", f"The MCP server {name} did not connect: {cause}")

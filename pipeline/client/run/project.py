@@ -28,6 +28,10 @@ class _Closable(Protocol):
     async def close(self) -> None: ...
 
 
+class _Overseer(Protocol):
+    def step_down(self) -> None: ...
+
+
 class Project:
     """One directory of a server: its requests, its stream and its planner. A `Server` is its public face."""
 
@@ -63,6 +67,7 @@ class Projects:
         self.settings = settings  # what `launch` was given, if it started this server
         self.secrets = secrets
         self.runs: set[_Closable] = set()
+        self.overseers: dict[str, _Overseer] = {}  # of the work that runs have left behind, by session
         # OpenCode keeps the MCP servers that a run has added, and only the project's planner knows to hide
         # them from later runs. So such a project is never forgotten.
         self.pinned: set[Project] = set()
@@ -115,7 +120,8 @@ async def open_project(
         basic = header.removeprefix("Basic ")
         secrets += [basic, b64decode(basic).decode().partition(":")[2]]
 
-    connector = aiohttp.TCPConnector(keepalive_timeout=4)
+    # There is no limit on connections, since on 1.x a command's request lasts as long as its turn.
+    connector = aiohttp.TCPConnector(keepalive_timeout=4, limit=0)
     async with (
         aiohttp.ClientSession(headers=headers, connector=connector) as requests,
         stream_pool(headers) as streams,

@@ -16,7 +16,9 @@ from opencode_rx.operators.secrets import finder, is_ordinary, secrets_among
 _PUBLIC_OPTIONS = (
     "model",
     "provider",
+    "effort",
     "agent",
+    "command",
     "title",
     "read_only",
     "timeout",

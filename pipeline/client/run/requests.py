@@ -1,52 +1,64 @@
-"""The requests of one run: the checks, its session, the prompt, and stopping the work."""
+"""The requests of one run, in order: the checks, its session, the prompt, and letting the session go."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import TypeVar
 
 from attrs import field, frozen
+from attrs.validators import ge, is_callable, matches_re
 
+from opencode_rx.client import checks
 from opencode_rx.client.api.catalog import LOAD_WITHIN
 from opencode_rx.client.api.plan import Plan, RefusedError
+from opencode_rx.client.inputs.commands import as_plain_text
 from opencode_rx.client.live.cursors import Position
 from opencode_rx.client.live.subscription import Subscription
-from opencode_rx.client.options import Options, checked, text
+from opencode_rx.client.options import Options
+from opencode_rx.client.run.background import STOP_WITHIN, stop_background, tree_of
 from opencode_rx.client.run.project import Project
-from opencode_rx.client.run.turn_filter import Floor
-from opencode_rx.errors import Error, ServerError
+from opencode_rx.client.run.turn_filter import TurnFilter
+from opencode_rx.errors import ServerError
 from opencode_rx.events.types import Event
 from opencode_rx.operators.standard import standard
 from opencode_rx.protocol.tracker.turn import NO_ANSWER
 
 START_WITHIN = 25  # seconds for an idle server to begin on a prompt that it has accepted
-STOP_WITHIN = 15  # seconds for an aborted turn to wind down
 
 T = TypeVar("T")
+
 Guard = Callable[[], Awaitable[object]]
+"""A function that a run awaits just before it sends its prompt. If it raises, nothing is sent."""
 
 
 @frozen
 class Request:
-    prompt: str | None  # None only follows
-    session: str | None = text()
-    prompt_id: str | None = checked("one from new_prompt_id()", lambda id: str(id).startswith("msg_"))
+    """What a caller asks of a run."""
+
+    prompt: str | None  # None for a run that only follows a turn
+    session: str | None = checks.text()
+    prompt_id: str | None = checks.checked("one from new_prompt_id()", matches_re(r"msg_.*"))
     options: Options = field(factory=Options)
-    skip: int = checked("a whole number, 0 or more", lambda skip: type(skip) is int and skip >= 0, 0)
-    guard: Guard | None = checked("an async function", callable)  # noqa: RUF009
+    skip: int = checks.checked("a whole number, 0 or more", checks.IS_WHOLE, ge(0), default=0)
+    guard: Guard | None = checks.checked("an async function", is_callable())  # noqa: RUF009
 
 
 class Driver:
-    def __init__(self, project: Project, request: Request, floor: Floor) -> None:
+    """Makes a run's requests, and holds its session until the run has ended."""
+
+    def __init__(self, project: Project, request: Request, turns: TurnFilter) -> None:
         self.project = project
         self.request = request
         self.session = request.session
         self.plan: Plan | None = None
-        self.feed: Subscription | None = None
-        self.holding = asyncio.Event()  # the session's lock
-        self.begun, self.ended = asyncio.Event(), asyncio.Event()
-        self.strays = False  # whether background subagents are to be stopped before the session is let go
-        self._floor = floor
+        self.subscription: Subscription | None = None
+        self.stream = ExitStack()  # closing it ends the flow of events
+        self.holding = asyncio.Event()  # set once we have the session's lock
+        self.begun = asyncio.Event()
+        self.ended = asyncio.Event()
+        # The sessions whose background work is stopped before we let go, and whether each surely has some.
+        self.to_stop: dict[str, bool] = {}
+        self._turns = turns
         self._held = AsyncExitStack()
 
     async def drive(self, on_event: Callable[[Event], None], on_error: Callable[[Exception], None]) -> None:
@@ -57,68 +69,97 @@ class Driver:
             except Exception as error:
                 on_error(error)  # while the pipeline is still there, to close what is open
 
+    async def abort(self, *, cold: bool) -> None:
+        """Aborts the turn. `cold` says that the model has not been heard, so the server may be loading."""
+        with suppress(ServerError):
+            if cold:
+                await self.project.client.catalog.load()
+            if self.session and not self.ended.is_set():  # else the next run may have the session
+                await self.project.client.abort(self.session)
+
+    async def steer(self, text: str) -> None:
+        """Adds a message to the turn."""
+        assert self.session
+        await self.project.client.prompts.steer(self.session, text, self.request.options)
+
     async def _drive(self, on_event: Callable[[Event], None], on_error: Callable[[Exception], None]) -> None:
-        request, newborn = self.request, self.session is None
-        session = self.session = await _patiently(
-            self._find(self.session) if self.session else self._create()
-        )
-        await self._held.enter_async_context(self.project.projects.lock(session))
-        self._held.push_async_callback(self._stop_strays, session)
-        self.holding.set()
-        sent = None if newborn else await self._sent(session)
-        since = 0 if newborn else sent
+        request = self.request
+        is_new = self.session is None
+        session = self.session = await _shielded(self._find(self.session) if self.session else self._create())
+        await self._hold(session)
+
+        sent = None if is_new else await self._time_sent(session)
+        since = 0 if is_new else sent
         start = None if since is None else Position(since)
-        feed = Subscription(self.project.connection, self.project.client, session, start, gives_up=True)
-        self.feed = feed
-        events = feed.frames(newborn=newborn).pipe(standard(request.options.price))
-        self._held.enter_context(events.subscribe(on_event, on_error))
-        await feed.joined.wait()
-        if sent is None and request.prompt:
+        subscription = Subscription(
+            self.project.connection, self.project.client, session, start, gives_up=True
+        )
+        self.subscription = subscription
+        events = subscription.frames(newborn=is_new).pipe(standard(request.options.price))
+        self._held.enter_context(self.stream)
+        self.stream.enter_context(events.subscribe(on_event, on_error))
+        await subscription.joined.wait()
+
+        if sent is None and request.prompt is not None:
             await self._prompt(session, request.prompt)
-        await self._await_start(session, feed)
+        await self._await_start(session, subscription)
         await self.ended.wait()
 
     async def _create(self) -> str:
         await self._prepare(None)  # first, so that a bad option leaves no session behind
-        return "" if self.ended.is_set() else await self.project.client.prompts.create(self.request.options)
+        if self.ended.is_set():
+            return ""
+        return await self.project.client.prompts.create(self.request.options)
 
     async def _find(self, session: str) -> str:
-        if not (info := await self.project.client.info(session)):
+        info = await self.project.client.info(session)
+        if info is None:
             raise RefusedError("unknown_session", f"OpenCode at {self.project.url} has no session {session}.")
         self.project = await self.project.covering(info.directory)
         return session
 
-    async def _sent(self, session: str) -> int | None:
-        """When the session took our prompt, if it already has."""
+    async def _hold(self, session: str) -> None:
+        """Waits for the session's earlier runs to end, and takes over what they left in the background."""
+        projects = self.project.projects
+        await self._held.enter_async_context(projects.lock(session))
+        if session in projects.overseers:
+            projects.overseers[session].step_down()
+        self._held.push_async_callback(self._stop_background)
+        self.holding.set()
+
+    async def _time_sent(self, session: str) -> int | None:
+        """Returns when the session took our prompt, if it already has."""
         request = self.request
-        sent = (
-            await self.project.client.prompt_time(session, request.prompt_id) if request.prompt_id else None
-        )
+        sent = None
+        if request.prompt_id:
+            sent = await self.project.client.prompt_time(session, request.prompt_id)
         if sent is not None:
-            self._floor.take(after=request.skip)
+            self._turns.open(after=request.skip)
         elif request.prompt is None:
             raise RefusedError("unknown_prompt", f"Session {session} has no prompt {request.prompt_id}.")
         return sent
 
     async def _prepare(self, session: str | None) -> Plan:
-        planner = self.project.planner
-        self.plan = await planner.plan(session, self.request.options)
+        self.plan = await self.project.planner.plan(session, self.request.options)
         await self._held.enter_async_context(self.project.using_mcp(self.request.options.mcp))
         return self.plan
 
     async def _prompt(self, session: str, text: str) -> None:
-        request, client = self.request, self.project.client
+        request, prompts = self.request, self.project.client.prompts
         await self._at_rest()  # the rules of a turn that is under way are not ours to change
-        plan = self.plan or await _patiently(self._prepare(session))
-        await _patiently(self.project.planner.arrange(session, plan))
+        plan = self.plan or await _shielded(self._prepare(session))
+        await _shielded(self.project.planner.arrange(session, plan))
         await self._at_rest()
         if request.guard:
             await request.guard()
         if self.ended.is_set():
             return
-        self._floor.take()
+        self._turns.open()
         try:
-            await client.prompts.prompt(session, request.prompt_id, text, plan)
+            if plan.options.command:
+                await prompts.command(session, request.prompt_id, as_plain_text(text), plan)
+            else:
+                await prompts.prompt(session, request.prompt_id, text, plan)
         except ServerError as error:
             if error.status is None:  # only the answer may have been lost, and 1.x would run a repeat
                 await self._await_begun(STOP_WITHIN)
@@ -126,18 +167,20 @@ class Driver:
                 raise
 
     async def _at_rest(self) -> None:
-        while not self._floor.at_rest.is_set():
-            await self._floor.at_rest.wait()
+        while not self._turns.at_rest.is_set():
+            await self._turns.at_rest.wait()
 
-    async def _await_start(self, session: str, feed: Subscription) -> None:
-        waited = 0
+    async def _await_start(self, session: str, subscription: Subscription) -> None:
+        """Waits for the turn to begin, and fails if the server stays idle instead."""
+        waited = 0  # seconds
         while not self.begun.is_set():
             if not self.request.skip and waited % 5 == 0:
-                feed.expect()
+                subscription.expect()
             await self._await_begun(1)
-            waited = waited + 1 if self._floor.taken else 0
+            waited = waited + 1 if self._turns.is_open else 0
             if waited >= START_WITHIN and not self.begun.is_set():
-                if not await self._busy(session):
+                client = self.project.client
+                if (await client.busy()).isdisjoint(await tree_of(client, session)):
                     raise RefusedError(NO_ANSWER.kind, NO_ANSWER.message)
                 waited = 0
 
@@ -146,45 +189,16 @@ class Driver:
             async with asyncio.timeout(seconds):  # on Python 3.11, `wait_for` can swallow a cancellation
                 await self.begun.wait()
 
-    async def _busy(self, session: str) -> list[str]:
-        """Those of the session's tree that are at work, children first."""
-        client, tree = self.project.client, [session]
-        for parent in tree:
-            tree += [child.id for child in await client.children(parent)]
-        busy = await client.busy()
-        return [id for id in reversed(tree) if id in busy]
-
-    async def abort(self, *, cold: bool) -> None:
-        """`cold` says that the model has yet to be heard from, so the server may still be loading."""
-        with suppress(ServerError):
-            if cold:
-                await self.project.client.catalog.load()
-            if self.session and not self.ended.is_set():  # else the next run may have the session
-                await self.project.client.abort(self.session)
-
-    async def steer(self, text: str) -> None:
-        client = self.project.client
-        assert self.session
-        await client.prompts.steer(self.session, text, self.request.options)
-
-    async def _stop_strays(self, session: str) -> None:
-        """A background subagent outlives an abort, and stopping it wakes its parent a moment later."""
-        if self.strays:
-            with suppress(Error, TimeoutError):
-                async with asyncio.timeout(STOP_WITHIN):
-                    quiet = 0
-                    while quiet < 3:
-                        quiet = 0 if (busy := await self._busy(session)) else quiet + 1
-                        for id in busy:
-                            await self.project.client.abort(id)
-                        await asyncio.sleep(0.05)
+    async def _stop_background(self) -> None:
+        for session, expected in self.to_stop.items():
+            await stop_background(self.project.client, session, expected=expected)
 
 
-async def _patiently(work: Coroutine[None, None, T]) -> T:
-    """A cancellation waits a while for `work`.
+async def _shielded(work: Coroutine[None, None, T]) -> T:
+    """Awaits `work`. If we are cancelled, it first gets a few seconds to finish.
 
-    If a request is dropped while 1.x loads a directory for it, all later ones there fail. And rules that are
-    half replaced may lack the session's own.
+    If a request is dropped while 1.x loads a directory for it, all later requests there fail. And a session
+    whose rules are half replaced may lack its own.
     """
     task = asyncio.create_task(work)
     try:

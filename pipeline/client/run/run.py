@@ -1,6 +1,11 @@
-"""One turn, from its prompt to its one `result`."""
+"""One turn, from its prompt to its one `result`.
+
+A `Driver` makes the requests. The session's events then pass a `TurnFilter`, which keeps out other turns,
+and go to `Answering` (asks), to `Limits`, and through redaction into the `Transcript` that callers read.
+"""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
@@ -8,15 +13,16 @@ from attrs import evolve
 from reactivex import Observable
 
 from opencode_rx.client.api.plan import RefusedError
-from opencode_rx.client.options import spoken
+from opencode_rx.client.checks import check_text
+from opencode_rx.client.run.background import STOP_WITHIN, Overseer, abandoned_shells
 from opencode_rx.client.run.handlers import Answering, Handlers
-from opencode_rx.client.run.limits import Watch
+from opencode_rx.client.run.limits import Limits
 from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.redact import described, redactor_for
-from opencode_rx.client.run.requests import STOP_WITHIN, Driver, Request
+from opencode_rx.client.run.requests import Driver, Request
 from opencode_rx.client.run.transcript import Transcript
-from opencode_rx.client.run.turn_filter import Floor
-from opencode_rx.errors import Error, ServerError
+from opencode_rx.client.run.turn_filter import TurnFilter
+from opencode_rx.errors import Error, OptionError, ServerError, StoreError
 from opencode_rx.events.content import Failure, Scope, Status
 from opencode_rx.events.types import (
     Ask,
@@ -36,50 +42,91 @@ from opencode_rx.protocol.control import Halt
 from opencode_rx.protocol.tracker.turn import NO_ANSWER, STRANDED
 from opencode_rx.rx.bridge import observe
 
+_log = logging.getLogger("opencode_rx")
+
 _UNCONFIRMED = "The server did not confirm the stop, so the turn may still be at work there."
-_UNWATCHED = "A background subagent is still at work, and this run's limits end with its result."
+_STILL_AT_WORK = (
+    "Work goes on in the background. This run's limits on time end here, "
+    "and that work is stopped once it reaches a limit on spend."
+)
 _UNEXPLAINED = NO_ANSWER.message, STRANDED.message  # how a turn ends that 1.x aborted without a word
 
 
 class Run:
-    """Already under way. Iterate it or await it, at any time and as often as you like."""
+    """A turn that `Server.run` has started. Iterate it or await it, at any time and any number of times.
+
+    ```python
+    run = server.run("Fix the failing test")
+    async for event in run:
+        print(event.type)
+    result = await run
+    ```
+    """
 
     def __init__(
         self, project: Project, request: Request, handlers: Handlers, on_done: Callable[["Run"], None]
     ) -> None:
-        self._handlers = handlers
+        options = request.options
         self._transcript = Transcript()
-        self._redactor = redactor_for(self._transcript.add, project.projects.secrets, request.options.mcp)
-        self._floor = Floor(self._begin)
-        self._driver = Driver(project, request, self._floor)
+        self._redactor = redactor_for(self._transcript.add, project.projects.secrets, options.mcp)
+        self._turns = TurnFilter(self._begin)
+        self._driver = Driver(project, request, self._turns)
+        self._handlers = handlers
         self._answering: Answering | None = None
+        self._limits = Limits(options, self._stop) if options.limits_time or options.limits_spend else None
+        self._overseer: Overseer | None = None
         self._stopping: asyncio.Task[None] | None = None
-        self._limit: Failure | None = None  # the one that was reached
-        self._watch = Watch(request.options, self._stop) if request.options.limited else None
+        self._ending: tuple[Status, Failure | None] = "aborted", None  # what a stopped turn ends as
         self._task = asyncio.create_task(self._driver.drive(self._on_event, self._fail))
         self._task.add_done_callback(lambda _: on_done(self))
 
     @property
     def session_id(self) -> str | None:
-        """None until a new session is made."""
-        return self._driver.session
+        """The run's session. It is None until a new session has been made."""
+        return self._driver.session or None
 
     @property
     def events(self) -> Observable[Event]:
+        """The run's events as an observable. Each subscriber gets them from the start."""
         return observe(self._transcript.batches, waits=True)
 
+    @property
+    def messages(self) -> list[AssistantMessage]:
+        """The finished messages so far, including those of subagents."""
+        return [event for event in self._transcript.events if isinstance(event, AssistantMessage)]
+
     async def __aiter__(self) -> AsyncIterator[Event]:
+        """Yields the run's events from the start. Leaving the loop does not stop the turn."""
         async for batch in self._transcript.batches():
             for event in batch:
                 yield event
 
-    @property
-    def messages(self) -> list[AssistantMessage]:
-        """The finished messages so far, subagents' included."""
-        return [event for event in self._transcript.events if isinstance(event, AssistantMessage)]
-
     def __await__(self) -> Generator[Any, None, Result]:
+        """Waits for the result. Cancelling the wait aborts the turn."""
         return self._result().__await__()
+
+    async def steer(self, text: str) -> None:
+        """Adds a message to the turn. The model gets it after the step that it is on."""
+        check_text(text, "A message")
+        await self._driver.begun.wait()
+        if self._transcript.closed or self._stopping:
+            raise Error("The turn has ended, so it cannot be steered. Start another run on its session.")
+        await self._driver.steer(text)
+
+    async def abort(self) -> None:
+        """Stops the server's work, in the background too, and returns once the run has its result."""
+        self._stop(None)
+        await asyncio.wait([self._task])
+
+    async def detach(self) -> None:
+        """Stops following and answering. The turn goes on at the server, and this run gets no result."""
+        self._finish()
+        await asyncio.wait([self._task])
+
+    async def close(self) -> None:
+        """Fails the run because its connection closes. The turn goes on at the server."""
+        self._end("failed", Failure("closed", "The connection was closed before the turn had ended."))
+        await asyncio.wait([self._task])
 
     async def _result(self) -> Result:
         try:
@@ -92,81 +139,36 @@ class Run:
                 return result
         raise Error("This run was detached, so it has no result.")
 
-    async def steer(self, text: str) -> None:
-        """Adds a message to the turn. The model gets it after the step that it is on."""
-        spoken(text, "A message")
-        await self._driver.begun.wait()
-        if self._transcript.closed or self._stopping:
-            raise Error("The turn has ended, so it cannot be steered. Start another run on its session.")
-        await self._driver.steer(text)
-
-    async def abort(self) -> None:
-        """Stops the server's work, and returns once the run has its result."""
-        self._stop(None)
-        await asyncio.wait([self._task])
-
-    async def detach(self) -> None:
-        """Stops following and answering. The turn goes on at the server, and this run gets no result."""
-        self._finish()
-        await asyncio.wait([self._task])
-
-    async def close(self) -> None:
-        self._end("failed", Failure("closed", "The connection was closed before the turn had ended."))
-        await asyncio.wait([self._task])
-
-    def _stop(self, limit: Failure | None) -> None:
-        if self._stopping or self._transcript.closed:
-            return
-        self._limit = limit
-        if self._floor.taken or self._driver.request.skip:
-            self._stopping = asyncio.create_task(self._stop_work())
-        else:  # nothing was sent
-            self._end("aborted", limit)
-
-    async def _stop_work(self) -> None:
-        driver = self._driver
-        try:
-            async with asyncio.timeout(STOP_WITHIN):
-                if driver.request.skip:
-                    await driver.holding.wait()
-                    driver.strays = not driver.begun.is_set()  # all there is to stop is what would wake it
-                while not (driver.strays or self._transcript.closed):
-                    await driver.begun.wait()  # an abort that overtakes the prompt is lost
-                    heard = any(isinstance(event, Delta | ToolUse) for event in self._transcript.events)
-                    await driver.abort(cold=not heard)
-                    await asyncio.wait([self._task], timeout=2)
-        except TimeoutError:
-            if self._floor.taken:
-                self._add(WarningEvent(self._scope(), None, "stop_unconfirmed", _UNCONFIRMED))
-        self._end("aborted", self._limit)
+    # The way of an event
 
     def _on_event(self, event: Event) -> None:
-        if not self._floor.taken:
-            self._floor.see(event)
-        elif isinstance(event, Delta):
-            self._add(event)
-            if self._watch:
-                self._watch.see(event)
+        if self._overseer:
+            self._overseer.see(event)
+            return
+        if not self._turns.is_open:
+            self._turns.see(event)
+        elif isinstance(event, Delta):  # most events are deltas, so they take the shortest way
+            self._tell(event)
             return
         else:
-            self._on_ours(event)
+            self._on_own_event(event)
         if isinstance(event, WarningEvent) and event.kind == "server_gone":
             self._end("failed", Failure(event.kind, event.message))
 
     def _begin(self, earlier: list[Event]) -> None:
-        project, plan, scope = self._driver.project, self._driver.plan, self._scope()
+        """Opens the run's events, once it is clear which turn is its own."""
+        project, plan = self._driver.project, self._driver.plan
         options = plan.options if plan else self._driver.request.options
+        model = plan.model if plan else options.model
         config = {"directory": project.directory, **described(options)}
-        self._answering = Answering(project.client, self._handlers, self._tell)
-        self._add(
-            RunStarted(scope, None, project.client.version, plan.model if plan else options.model, config)
-        )
-        for kind, message in plan.notices if plan else ():
-            self._add(WarningEvent(scope, None, kind, message))
+        self._answering = Answering(project.client, self._handlers, self._tell, self._give_up)
+        self._add(RunStarted(self._scope(), None, project.client.version, model, config))
+        for notice in plan.notices if plan else ():
+            self._warn(notice.kind, notice.message)
         for event in earlier:
             self._on_event(event)
 
-    def _on_ours(self, event: Event) -> None:
+    def _on_own_event(self, event: Event) -> None:
         assert self._answering
         if self._transcript.closed:
             return
@@ -184,58 +186,123 @@ class Run:
                 self._driver.begun.set()
 
     def _tell(self, event: Event) -> None:
-        if self._watch:
-            self._watch.see(event)
         self._add(event)
-
-    def _conclude(self, result: Result) -> None:
-        if self._stopping:
-            if result.status == "aborted" or (result.error and result.error.message in _UNEXPLAINED):
-                result = evolve(result, status="aborted", error=self._limit)
-            self._driver.strays |= bool(result.background)
-            result = evolve(result, background=())
-        elif self._watch and result.background:
-            self._add(WarningEvent(result.scope, result.time, "limits_ended", _UNWATCHED))
-        self._add(result)
-        self._finish()
+        if self._limits:
+            self._limits.see(event)
 
     def _add(self, event: Event) -> None:
         self._redactor.add(event)
 
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, RefusedError):
-            kind = error.kind
-        elif isinstance(error, ServerError):
-            kind = "server_error" if error.status else "server_gone"
-        else:
-            kind = "invalid_option" if isinstance(error, Error) else type(error).__name__
-        self._end("failed", Failure(kind, str(error), "runtime" if self._driver.begun.is_set() else "init"))
-
-    def _end(self, status: Status, failure: Failure | None) -> None:
-        """Ends the run without the server's word, through the pipeline if the turn has begun."""
-        driver = self._driver
-        if driver.feed and driver.begun.is_set() and not self._transcript.closed:
-            driver.feed.inject(Halt(status, failure, session_id=self.session_id))
-        if not self._transcript.closed:
-            self._floor.take_nothing()
-            if not driver.begun.is_set():  # every result has its `turn_started`
-                self._add(TurnStarted(self._scope(), None))
-            if failure and status == "failed":
-                self._add(ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase))
-            self._add(Result(self._scope(), None, status, error=failure))
-            self._finish()
-
-    def _finish(self) -> None:
-        if not self._transcript.closed:
-            self._redactor.flush()
-            self._transcript.close()
-            self._driver.begun.set()
-            self._driver.ended.set()
-            if self._answering:
-                self._answering.close()
-            if self._watch:
-                self._watch.close()
-            self._task.cancel()
+    def _warn(self, kind: str, message: str) -> None:
+        self._add(WarningEvent(self._scope(), None, kind, message))
 
     def _scope(self) -> Scope:
         return Scope(self.session_id, self.session_id, None, self._driver.project.url)
+
+    # Stopping the turn
+
+    def _give_up(self, failure: Failure) -> None:
+        self._stop(failure, "failed")
+
+    def _stop(self, reason: Failure | None, status: Status = "aborted") -> None:
+        if self._stopping or self._transcript.closed:
+            return
+        self._ending = status, reason
+        if self._turns.is_open or self._driver.request.skip:
+            self._stopping = asyncio.create_task(self._stop_work())
+        else:  # nothing was sent
+            self._end(*self._ending)
+
+    async def _stop_work(self) -> None:
+        driver = self._driver
+        try:
+            async with asyncio.timeout(STOP_WITHIN):
+                await driver.holding.wait()
+                assert driver.session
+                # A turn that background work is to wake has yet to begin, so only that work can be stopped.
+                waiting = not driver.begun.is_set() and bool(driver.request.skip)
+                driver.to_stop.setdefault(driver.session, waiting)
+                while not (waiting or self._transcript.closed):
+                    await driver.begun.wait()  # an abort that overtakes the prompt is lost
+                    heard = any(isinstance(event, Delta | ToolUse) for event in self._transcript.events)
+                    await driver.abort(cold=not heard)
+                    await asyncio.wait([self._task], timeout=2)
+        except TimeoutError:
+            if self._turns.is_open:
+                self._warn("stop_unconfirmed", _UNCONFIRMED)
+        self._end(*self._ending)
+
+    # Ending the run
+
+    def _conclude(self, result: Result) -> None:
+        """Ends the run with the result of its turn."""
+        assert self.session_id
+        if self._stopping:
+            self._driver.to_stop[self.session_id] = bool(result.background)
+            result = self._as_stopped(result)
+        else:
+            self._driver.to_stop |= dict.fromkeys(abandoned_shells(self._transcript.events), False)
+            if self._limits and result.background:
+                self._warn("limits_ended", _STILL_AT_WORK)
+        self._add(result)
+        self._finish()
+        if self._limits and result.background and self._driver.request.options.limits_spend:
+            if self._limits.spend.used_up():
+                self._driver.to_stop[self.session_id] = True
+            else:
+                stream = self._driver.stream.pop_all()
+                self._overseer = Overseer(self._driver.project, self.session_id, self._limits.spend, stream)
+
+    def _as_stopped(self, result: Result) -> Result:
+        """Returns the result of a turn that we stopped. One that ended by itself first keeps its status."""
+        status, reason = self._ending
+        if result.status == "aborted" or (result.error and result.error.message in _UNEXPLAINED):
+            result = evolve(result, status=status, error=reason)
+            if reason and status == "failed":
+                self._add(ErrorEvent(result.scope, result.time, reason.kind, reason.message, reason.phase))
+        return evolve(result, background=())
+
+    def _fail(self, error: Exception) -> None:
+        """Ends the run because a request, its guard or its pipeline has raised `error`."""
+        status: Status = "failed"
+        message = str(error)
+        if isinstance(error, RefusedError):
+            kind, status = error.kind, error.status
+        elif isinstance(error, ServerError):
+            kind = "server_error" if error.status else "server_gone"
+        elif isinstance(error, OptionError):
+            kind = "invalid_option"
+        else:
+            _log.error("A run on the session %s failed.", self.session_id, exc_info=error)
+            kind = type(error).__name__
+            if isinstance(error, StoreError):  # its message names the database, and a result may be public
+                kind, message = "store_error", "A store could not be used. The application's log says why."
+        self._end(status, Failure(kind, message, "runtime" if self._driver.begun.is_set() else "init"))
+
+    def _end(self, status: Status, failure: Failure | None) -> None:
+        """Ends the run without the server's word. If the turn has begun, the pipeline closes what is open."""
+        driver = self._driver
+        if driver.subscription and driver.begun.is_set() and not self._transcript.closed:
+            driver.subscription.inject(Halt(status, failure, session_id=self.session_id))
+        if self._transcript.closed:
+            return
+        self._turns.open_empty()
+        if not driver.begun.is_set():  # every result has its `turn_started`
+            self._add(TurnStarted(self._scope(), None))
+        if failure and status == "failed":
+            self._add(ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase))
+        self._add(Result(self._scope(), None, status, error=failure))
+        self._finish()
+
+    def _finish(self) -> None:
+        if self._transcript.closed:
+            return
+        self._redactor.flush()
+        self._transcript.close()
+        self._driver.begun.set()
+        self._driver.ended.set()
+        if self._answering:
+            self._answering.close()
+        if self._limits:
+            self._limits.close()
+        self._task.cancel()

@@ -13,7 +13,7 @@ from opencode_rx.client.api.ids import new_prompt_id
 from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.inputs.mcp import RemoteMcp
 from opencode_rx.client.options import Options, RunOptions
-from opencode_rx.client.permissions.rules import rules
+from opencode_rx.client.permissions.rules import as_rules
 from opencode_rx.client.run.run import Run
 from opencode_rx.engine.app_tools import SERVER, AppTools
 from opencode_rx.engine.cluster.owner import Owner
@@ -153,7 +153,7 @@ class Starter:
         ):
             raise OptionError("With application tools, each actor needs their own `Host.directory`.")
         roles = names(await _hook("roles", self._host.roles(turn.actor)))
-        others = rules(options.get("permissions") or ())
+        others = as_rules(options.get("permissions") or ())
         options["permissions"] = [*others, *tools.rules(turn.agent, roles, [*server.permissions, *others])]
         token = self.held.enter_context(tools.token(turn.actor.id, place.key))
         ours = RemoteMcp(self._services.tools_url, {"Authorization": f"Bearer {token}"})

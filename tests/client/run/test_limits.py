@@ -7,7 +7,7 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx.client.options import Options
-from opencode_rx.client.run.limits import Limits
+from opencode_rx.client.run.limits import SpendLimits, TimeLimits
 from opencode_rx.testing import Stall, Step, tools
 
 BUSY = Step("", tools.shell("true"))  # 1,050 tokens and $0.00375
@@ -108,12 +108,12 @@ async def test_the_session_goes_on_after_a_limit(opencode):
 
 
 def due(limits):
-    when, failure = limits.deadline()
-    return failure and (when, failure.kind)
+    deadline = limits.deadline()
+    return deadline and (deadline[0], deadline[1].kind)
 
 
 def test_a_working_tool_is_not_idle_and_its_clock_starts_again_after_an_ask():
-    limits = Limits(Options(idle_timeout=5, tool_timeout=20), now=0)
+    limits = TimeLimits(Options(idle_timeout=5, tool_timeout=20), now=0)
     seen = []
     for now, event in [
         (0, oc.TurnStarted(SCOPE, None)),
@@ -134,21 +134,21 @@ def test_a_working_tool_is_not_idle_and_its_clock_starts_again_after_an_ask():
 
 
 def test_an_ask_holds_the_clock_of_its_own_call_alone():
-    limits = Limits(Options(tool_timeout=20), now=0)
+    limits = TimeLimits(Options(tool_timeout=20), now=0)
     limits.see(oc.ToolUse(SCOPE, None, "a", "shell", {}), 1)
     limits.see(oc.ApprovalRequested(SCOPE, None, "ask", "shell", (), tool_use_id="b"), 2)
     assert due(limits) == (21, "tool_timeout")
 
 
 def test_a_retried_step_counts_once():
-    limits = Limits(Options(max_steps=1), now=0)
-    failures = [limits.see(oc.StepStarted(SCOPE, None, id, None, None), 0) for id in "aab"]
+    limits = SpendLimits(Options(max_steps=1))
+    failures = [limits.see(oc.StepStarted(SCOPE, None, id, None, None)) for id in "aab"]
     assert [failure and failure.kind for failure in failures] == [None, None, "max_steps"]
 
 
 def test_a_subagents_model_with_no_price_ends_a_run_with_a_dollar_limit():
-    limits = Limits(Options(max_cost_usd=1), now=0)
+    limits = SpendLimits(Options(max_cost_usd=1))
     for model, cost in (("free/child", None), ("paid/root", 0.01)):
-        limits.see(oc.UsageEvent(SCOPE, None, model, "step", model, oc.Usage(10, 10, cost_usd=cost)), 0)
+        limits.see(oc.UsageEvent(SCOPE, None, model, "step", model, oc.Usage(10, 10, cost_usd=cost)))
     going_on = oc.AssistantMessage(SCOPE, None, "m", None, (oc.ToolUseBlock("a", "shell", {}),))
-    assert "free/child has no price" in limits.see(going_on, 0).message
+    assert "free/child has no price" in limits.see(going_on).message

@@ -15,6 +15,8 @@ from opencode_rx.protocol.frames import Wire
 
 _LOADED_ON_FIRST_USE = ("/config/providers", "/agent", "/skill", "/mcp", "/experimental/tool/ids")
 
+_NO_TIMEOUT = 2**31 - 1  # milliseconds. By default, a call of an MCP tool fails after a minute.
+
 
 class _Cost(Wire):
     input: float
@@ -29,6 +31,7 @@ class _Capabilities(Wire):
 class _Model(Wire):
     cost: _Cost
     capabilities: _Capabilities
+    variants: dict[str, object] | None = None
 
 
 class _Provider(Wire):
@@ -81,15 +84,17 @@ class V1Catalog(Catalog):
         return {name: status.fault for name, status in servers.items()}
 
     async def add_mcp(self, name: str, server: Mcp) -> None:
-        await self._http.request("POST", "/mcp", {"name": name, "config": mcp.config(server)})
+        await self._http.request(
+            "POST", "/mcp", {"name": name, "config": {**mcp.config(server), "timeout": _NO_TIMEOUT}}
+        )
 
 
 def _agent(agent: AgentReply) -> Agent:
     model = agent.model.name if agent.model else None
-    return Agent(agent.name, agent.grants, agent.mode != "primary", model)
+    return Agent(agent.name, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
 
 
 def _model(provider: str, id: str, model: _Model) -> Model:
     priced = bool(model.cost.input or model.cost.output)
     reads = tuple(kind for kind, can in model.capabilities.input.items() if can)
-    return Model(provider, id, priced, model.capabilities.temperature, reads)
+    return Model(provider, id, priced, model.capabilities.temperature, reads, tuple(model.variants or ()))

@@ -11,6 +11,7 @@ from opencode_rx.client.api.base import Client, FreshRead, Listed, Reject, Reply
 from opencode_rx.client.api.http import Http, segment, unless_missing
 from opencode_rx.client.api.v1 import messages
 from opencode_rx.client.api.v1.catalog import V1Catalog
+from opencode_rx.client.api.v1.commands import V1Commands
 from opencode_rx.client.api.v1.delegation import V1Gate
 from opencode_rx.client.api.v1.http import session_path
 from opencode_rx.client.api.v1.permissions import V1Rules, release
@@ -40,6 +41,7 @@ class V1Client(Client):
     def __init__(self, http: Http, version: str) -> None:
         super().__init__(http, version)
         self.catalog = V1Catalog(http)
+        self.commands = V1Commands(http)
         self.prompts = V1Prompts(http)
         self.rules = V1Rules(http, version)
         self.gate = V1Gate(http, version)

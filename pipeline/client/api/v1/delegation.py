@@ -1,18 +1,19 @@
 """Delegation on 1.x, where two arguments of the `task` tool lead around a session's rules.
 
 `task_id` resumes any session, under that one's rules, and `@path` in the prompt reads any file unasked.
-No rule can match either. So a ruled run has the server ask about each delegation, and we look at the call.
+No rule can match either. So a run with rules has the server ask about each delegation, and we check the call.
 """
 
 import re
-from typing import Any
 
-from opencode_rx.client.api.http import Http, segment, unless_missing
+from opencode_rx.client.api.http import unless_missing
 from opencode_rx.client.api.permissions import Gate
 from opencode_rx.client.api.v1 import permissions
 from opencode_rx.client.api.v1.catalog import V1Catalog
+from opencode_rx.client.api.v1.http import session_path
+from opencode_rx.client.api.v1.replies import Configuration, SessionReply
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import MARK, Grants
+from opencode_rx.client.permissions.matching import MARK, OUTSIDE, Grants
 from opencode_rx.events.types import ApprovalRequested, Ask, ToolUse
 
 _MENTION = re.compile(r"(?<![\w`])@", re.ASCII)
@@ -27,48 +28,53 @@ class V1Gate(Gate):
         return isinstance(ask, ApprovalRequested) and ask.action == "task" and bool(ask.tool_use_id)
 
     async def screen(self, call: ToolUse) -> bool | str | None:
-        root = await _session(self._http, call.root_session_id)
-        if MARK not in (ruled := permissions.read(root)):
-            return None
-        name, resumed = (
-            str(call.input.get("subagent_type")),
-            await _session(self._http, call.input.get("task_id")),
-        )
-        if resumed and not await _descends(self._http, resumed, root["id"]):
-            return _FOREIGN.format(resumed["id"])
+        root = await self._session(call.root_session_id)
+        if root is None or MARK not in root.grants:
+            return None  # the ask comes from the user's own configuration
+        resumed = await self._session(call.input.get("task_id"))  # a made-up id starts a new subagent
+        if resumed and not await self._descends(resumed, root.id):
+            return _FOREIGN.format(resumed.id)
 
+        name = str(call.input.get("subagent_type"))
         agents = {agent.name: agent.grants for agent in await V1Catalog(self._http).agents()}
-        its = agents.get(name, ())
-        its = [*its, *(permissions.read(resumed) if resumed else permissions.unnamed(its))]
-        nests = matching.may(its, "task", "allow", "ask") and await _may_nest(self._http, self._version)
-        if nests and matching.may(its, "task", "allow"):
+        own = agents.get(name, ())
+        rules = [*own, *(resumed.grants if resumed else permissions.unnamed(own))]
+        nests = matching.may(rules, "task", "allow", "ask") and await self._allows_nesting()
+        # With our plugin a subagent has the run's rules, so its own delegations come here too.
+        has_plugin = any(grant.action == permissions.PLUGIN for grant in own)
+        if nests and not has_plugin and matching.may(rules, "task", "allow"):
             return _NESTED.format(name)
-        if (nests or _guards_files(ruled)) and _MENTION.search(str(call.input.get("prompt"))):
+        if (nests or _guards_files(root.grants)) and _MENTION.search(str(call.input.get("prompt"))):
             return _MENTIONED  # after `@agent`, a subagent delegates unasked
 
-        effects = {permissions.before_gate(ruled, name)}
+        effects = {permissions.before_gate(root.grants, name)}
         if call.session_id != call.root_session_id:
-            caller = await _session(self._http, call.session_id)
-            effects.add(permissions.before_gate(agents.get(caller.get("agent", ""), ()), name))
-        return _DENIED.format(name) if "deny" in effects else effects == {"allow"} or None
+            caller = await self._session(call.session_id)
+            callers = agents.get(caller.agent or "", ()) if caller else ()
+            effects.add(matching.effect_on(callers, "task", name))
+        if "deny" in effects:
+            return _DENIED.format(name)
+        return True if effects == {"allow"} else None
 
+    async def _session(self, id: object) -> SessionReply | None:
+        if not id:
+            return None
+        return await unless_missing(self._http.read(SessionReply, session_path(str(id))))
 
-async def _session(http: Http, id: object) -> dict[str, Any]:
-    """Empty if there is none: for a `task_id` that the model made up, the server starts a new one."""
-    return (await unless_missing(http.request("GET", f"/session/{segment(str(id))}")) if id else None) or {}
+    async def _descends(self, session: SessionReply | None, root: str) -> bool:
+        while session and session.parent_id != root:
+            session = await self._session(session.parent_id)
+        return session is not None
 
-
-async def _descends(http: Http, session: dict[str, Any], root: str) -> bool:
-    while (parent := session.get("parentID")) and parent != root:
-        session = await _session(http, parent)
-    return parent == root
-
-
-async def _may_nest(http: Http, version: str) -> bool:
-    depth = (await http.request("GET", "/config")).get("subagent_depth")
-    return bool(depth > 1) if depth else permissions.release(version) < (1, 19, 5)
+    async def _allows_nesting(self) -> bool:
+        """Tells whether the server lets a subagent delegate. Older releases have no limit by default."""
+        depth = (await self._http.read(Configuration, "/config")).subagent_depth
+        if depth is None:
+            return permissions.release(self._version) < (1, 19, 5)
+        return depth > 1
 
 
 def _guards_files(held: Grants) -> bool:
+    """Tells whether a run's rules restrict what can be read."""
     ours = held[held.index(MARK) :]
-    return any(matching.may(ours, action, "ask", "deny") for action in ("read", permissions.OUTSIDE))
+    return any(matching.may(ours, action, "ask", "deny") for action in ("read", OUTSIDE))

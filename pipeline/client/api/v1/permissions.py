@@ -1,15 +1,21 @@
-"""Permissions on 1.x, where a subagent inherits the session's deny rules but not its ask rules."""
+"""Permissions on 1.x.
+
+By itself, a subagent there inherits the session's deny rules, but neither their exceptions nor the ask rules.
+Our plugin gives it all of them. Without the plugin, we deny the delegations that would skip an ask.
+"""
 
 import posixpath
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.permissions import Rules
+from opencode_rx.client.api.v1.http import session_path
+from opencode_rx.client.api.v1.replies import RESET, Configuration, Paths, SessionReply
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import Agent, Grant, Grants, Ruling
+from opencode_rx.client.permissions.matching import OUTSIDE, Agent, Grant, Grants, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule
+from opencode_rx.protocol.frames import Wire
 
 ACTIONS = {
     "shell": ("bash",),
@@ -19,133 +25,139 @@ ACTIONS = {
     "delegation": ("task",),
     "todo": ("todowrite",),
 }
-OUTSIDE = "external_directory"  # the one action whose every rule is inherited
 _NO_TOOLS = (OUTSIDE, "doom_loop", "invalid")
-_RESET = "opencode-rx-reset"  # matches no tool
-_GATE = "opencode-rx-gate"  # nor does this. On the session, any process that follows the turn can read it.
 _WRITERS = ("write", "apply_patch", "patch", "multiedit")  # tools whose action is `edit`
+
+# These actions match no tool. Rules with them are notes, which any process that follows a turn can read.
+_GATE = "opencode-rx-gate"  # a rule about delegation, as it was before `gated` made it an ask
+PLUGIN = "opencode-rx-plugin"  # our plugin adds this one to the configuration, and so to every agent
+
+# The plugin makes the server ask about a line by putting a command like this before it.
+_FORCED_ASK = Grant("bash", "${opencode_rx_*-}", "ask")
+
+
+class _Identified(Wire):
+    id: str
+
+
+class _Message(Wire):
+    info: _Identified
 
 
 class V1Rules(Rules):
     actions = ACTIONS
 
-    def gated(self, grants: Grants) -> list[Grant]:
-        return gated(grants)
+    async def has_plugin(self) -> bool:
+        configuration = await self._http.read(Configuration, "/config")
+        return PLUGIN in (configuration.permission or ())
 
     def binds_subagents(self) -> bool:
-        """Before 1.17, a subagent's first prompt wipes the denials that it inherited."""
+        """Before 1.17, a subagent's first prompt wipes the rules of its session."""
         return release(self._version) >= (1, 17)
 
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
-        """Paths are matched relative to the repository's root, or to `/` outside one."""
-        at = await self._http.request("GET", "/path") if any(map(matching.is_path, rules)) else {}
+        """The server matches a path relative to the repository's root, or to `/` outside a repository."""
+        at = await self._http.read(Paths, "/path") if any(map(matching.is_path, rules)) else None
+        if at is None:
+            return matching.translate(rules, ACTIONS, None, lambda path: [path])
+        location = self._location(at.directory)
         return matching.translate(
-            rules,
-            ACTIONS,
-            lambda path: [posixpath.relpath(matching.absolute(path, at["directory"]), at["worktree"])],
+            rules, ACTIONS, location, lambda path: [posixpath.relpath(path, at.worktree)]
         )
 
-    async def only(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
-        """Under a denial of `*` a subagent would have no tool at all, so the others are denied by name."""
+    async def only(self, kept: list[str], grants: Grants) -> list[Grant]:
+        """The other tools are denied by name, since a subagent that inherits a denial of `*` has none."""
         kept = [*kept, *_NO_TOOLS]
-        tools = [
-            "edit" if id in _WRITERS else id
-            for id in await self._http.request("GET", "/experimental/tool/ids")
-        ]
-        others = [tool for tool in dict.fromkeys(tools) if tool not in kept]
-        return matching.fence([*others, "*_*"], kept, grants), []  # every MCP tool has an underscore
+        ids = await self._http.read(list[str], "/experimental/tool/ids")
+        tools = dict.fromkeys("edit" if id in _WRITERS else id for id in ids)
+        others = [tool for tool in tools if tool not in kept]
+        return matching.deny_except([*others, "*_*"], kept, grants)  # every MCP tool has an underscore
+
+    def gated(self, grants: Grants) -> list[Grant]:
+        more = [_FORCED_ASK] if matching.may(grants, "bash", "ask") else []
+        if matching.may(grants, "task", "allow"):
+            deciding = matching.deciding(grants, "task")
+            more += [grant._replace(action=_GATE) for grant in deciding]
+            more += [grant._replace(effect="ask") if grant.effect == "allow" else grant for grant in deciding]
+        return more
 
     async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
         """Denies delegation to the agents that would act unasked. The model can name primary ones too."""
-        unsafe = [agent for agent in agents if unasked(agent, grants)]
+        unsafe = [agent for agent in agents if _skips_asks(agent, grants)]
         if not unsafe or not matching.may([Grant("*", "*", "allow"), *grants], "task", "allow", "ask"):
             return list(grants), []
         offered = ", ".join(agent.name for agent in unsafe if agent.subagent)
         message = (
             f"Delegation to {offered} is denied, since on OpenCode 1.x a subagent ignores a run's ask rules. "
-            "To keep it, give the rules to `launch`, or put them in the subagent's configuration."
+            "To keep it, run `opencode-rx install-plugin` on the server's machine, and restart the server."
         )
-        notices = [("delegation_denied", message)] if offered else []
+        notices = [Notice("delegation_denied", message)] if offered else []
         return [*grants, *matching.withhold("task", unsafe, agents)], notices
 
     async def replace(self, session: str, held: Grants, grants: Grants) -> None:
-        path = f"/session/{segment(session)}"
-        if list(grants[: len(held)]) != list(held):
-            # PATCH only appends. A message's `tools` replace all rules, so an empty one is sent and deleted.
-            body = {"parts": [], "noReply": True, "tools": {_RESET: True}}
-            message = await self._http.request("POST", f"{path}/message", body)
-            await self._http.request("PATCH", path, {"permission": written(grants)})
-            await self._http.request("DELETE", f"{path}/message/{segment(message['info']['id'])}")
+        if list(grants[: len(held)]) == list(held):
+            await self._append(session, grants[len(held) :])
         else:
-            await self._http.request("PATCH", path, {"permission": written(grants[len(held) :])})
-        await self._bind_children(session, inherited(grants))
+            # A message's `tools` replace all the rules, so we send an empty message and delete it again.
+            messages = f"{session_path(session)}/message"
+            body = {"parts": [], "noReply": True, "tools": {RESET: True}}
+            message = await self._http.send(_Message, "POST", messages, body)
+            await self._append(session, grants)
+            await self._http.request("DELETE", f"{messages}/{segment(message.info.id)}")
+        await self._bind_children(session, _inherited(grants))
+
+    async def _append(self, session: str, grants: Grants) -> None:
+        rules = [
+            {"permission": action, "pattern": pattern, "action": effect} for action, pattern, effect in grants
+        ]
+        await self._http.request("PATCH", session_path(session), {"permission": rules})
 
     async def _bind_children(self, session: str, grants: Grants) -> None:
-        """The model can resume a subagent of an earlier turn, which has that turn's rules."""
-        for child in await self._http.request("GET", f"/session/{segment(session)}/children"):
-            if grants and read(child)[-len(grants) :] != grants:
-                await self._http.request(
-                    "PATCH", f"/session/{segment(child['id'])}", {"permission": written(grants)}
-                )
-            await self._bind_children(child["id"], grants)
+        """Gives `grants` to the subagents of earlier turns, since the model can resume one."""
+        if not grants:
+            return
+        for child in await self._http.read(list[SessionReply], f"{session_path(session)}/children"):
+            if child.grants[-len(grants) :] != grants:
+                await self._append(child.id, grants)
+            await self._bind_children(child.id, grants)
 
 
 def release(version: str) -> tuple[int, ...]:
+    """Returns a version as numbers that can be compared."""
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
-def gated(grants: Grants) -> list[Grant]:
-    """The rules to go after `grants`, so that each delegation that they allow comes to `gate`."""
-    if not matching.may(grants, "task", "allow"):
-        return []
-    deciding = matching.deciding(grants, "task")
-    asks = [grant._replace(effect="ask") if grant.effect == "allow" else grant for grant in deciding]
-    return [*(grant._replace(action=_GATE) for grant in deciding), *asks]
-
-
 def before_gate(grants: Grants, agent: str) -> str:
-    """What a delegation to `agent` would have met without `gated`."""
-    noted = [g.effect for g in grants if g.action == _GATE and matching.matches(g.resource, agent)]
-    return noted[-1] if noted else "ask"
+    """Returns what a delegation to `agent` would have met without `gated`."""
+    return matching.effect_on([grant for grant in grants if grant.action == _GATE], _GATE, agent)
 
 
-def read(holder: dict[str, Any]) -> list[Grant]:
-    rules = holder.get("permission") or ()
-    return [Grant(r["permission"], r["pattern"], r["action"]) for r in rules if r["permission"] != _RESET]
+def unnamed(own: Grants) -> list[Grant]:
+    """Returns the denials that a subagent's session gets for the tools that its `own` rules do not name."""
+    return matching.denials({"task", "todowrite"} - {grant.action for grant in own})
 
 
-def written(grants: Grants) -> list[dict[str, str]]:
-    return [
-        {"permission": action, "pattern": pattern, "action": effect} for action, pattern, effect in grants
-    ]
-
-
-def unasked(agent: Agent, grants: Grants) -> list[str]:
-    """The actions that `grants` ask about, and that `agent` could take unasked as a subagent."""
-    its = [*agent.grants, *inherited(grants), *unnamed(agent.grants)]
-    asked = dict.fromkeys(g.action for g in grants if g.effect == "ask" and g.action != OUTSIDE)
-    return [
-        action
+def _skips_asks(agent: Agent, grants: Grants) -> bool:
+    """Tells whether `agent`, as a subagent without our plugin, could do unasked what `grants` ask about."""
+    rules = [*agent.grants, *_inherited(grants), *unnamed(agent.grants)]
+    asked = {grant.action for grant in grants if grant.effect == "ask"} - {OUTSIDE}
+    return any(
+        matching.may(_about(rules, action), action, "allow") and not _repeats(agent.grants, grants, action)
         for action in asked
-        if matching.may(about(its, action), action, "allow") and not _repeats(agent.grants, grants, action)
-    ]
+    )
 
 
-def unnamed(its: Grants) -> list[Grant]:
-    """What a subagent's new session denies, unless the agent has a rule for it."""
-    return matching.denials({"task", "todowrite"} - {grant.action for grant in its})
-
-
-def inherited(grants: Grants) -> list[Grant]:
+def _inherited(grants: Grants) -> list[Grant]:
+    """Returns the rules that the server itself passes on to a subagent."""
     return [grant for grant in grants if grant.effect == "deny" or grant.action == OUTSIDE]
 
 
-def about(grants: Grants, action: str) -> list[Grant]:
+def _about(grants: Grants, action: str) -> list[Grant]:
     return [grant for grant in grants if grant.action != OUTSIDE and matching.overlap(grant.action, action)]
 
 
-def _repeats(its: Grants, ours: Grants, action: str) -> bool:
-    """Whether an agent's rules for `action` end with ours, at least as far as our last ask."""
-    its, ours = about(its, action), about(ours, action)
+def _repeats(own: Grants, ours: Grants, action: str) -> bool:
+    """Tells whether an agent's `own` rules for `action` end with ours, at least as far as our last ask."""
+    own, ours = _about(own, action), _about(ours, action)
     last = max(index for index, grant in enumerate(ours) if grant.effect == "ask")
-    return any(its[-count:] == ours[:count] for count in range(last + 1, len(ours) + 1))
+    return any(own[-count:] == ours[:count] for count in range(last + 1, len(ours) + 1))

@@ -30,11 +30,16 @@ class _Capabilities(Wire):
     temperature: bool = True
 
 
+class _Variant(Wire):
+    id: str
+
+
 class _Model(Wire):
     provider_id: str
     id: str
     cost: list[_Cost]
     capabilities: _Capabilities
+    variants: tuple[_Variant, ...] = ()
     package: str | None = None  # the code that calls the provider; without it, the model cannot be used
 
 
@@ -97,11 +102,10 @@ class V2Catalog(Catalog):
 
 def _agent(agent: AgentReply) -> Agent:
     model = agent.model.name if agent.model else None
-    return Agent(agent.id, agent.grants, agent.mode != "primary", model)
+    return Agent(agent.id, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
 
 
 def _model(model: _Model) -> Model:
     priced = any(cost.input or cost.output for cost in model.cost)
-    return Model(
-        model.provider_id, model.id, priced, model.capabilities.temperature, model.capabilities.input
-    )
+    able, efforts = model.capabilities, tuple(variant.id for variant in model.variants)
+    return Model(model.provider_id, model.id, priced, able.temperature, able.input, efforts)

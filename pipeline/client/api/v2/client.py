@@ -8,11 +8,14 @@ from yarl import URL
 
 from opencode_rx.client.api.base import Client, Listed, Reject, Reply
 from opencode_rx.client.api.http import Http, segment, unless_missing
+from opencode_rx.client.api.prompts import given
 from opencode_rx.client.api.v2.catalog import V2Catalog
+from opencode_rx.client.api.v2.commands import V2Commands
 from opencode_rx.client.api.v2.http import data, pages, session_path
 from opencode_rx.client.api.v2.permissions import V2Rules
 from opencode_rx.client.api.v2.prompts import V2Prompts
 from opencode_rx.client.api.v2.replies import Location, SessionReply
+from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Status
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.protocol.frames import Frame, Wire
@@ -44,6 +47,7 @@ class V2Client(Client):
     def __init__(self, http: Http, version: str) -> None:
         super().__init__(http, version)
         self.catalog = V2Catalog(http)
+        self.commands = V2Commands(http)
         self.prompts = V2Prompts(http)
         self.rules = V2Rules(http, version)
 
@@ -103,22 +107,32 @@ class V2Client(Client):
         return found.time.created if found else None
 
     async def reply(self, ask: Ask, reply: Reply) -> None:
-        path, id = session_path(ask.session_id or ""), segment(ask.request_id)
-        message = {"message": reply.message} if isinstance(reply, Reject) and reply.message else {}
+        path = session_path(ask.session_id or "")
         if not isinstance(ask, UserInputRequest):
-            decision = "once" if reply is True else "reject"
-            await self.http.request(
-                "POST", f"{path}/permission/{id}/reply", {"decision": decision, **message}
-            )
-        elif isinstance(reply, dict):
+            message = reply.message if isinstance(reply, Reject) else None
+            body = given(decision="once" if reply is True else "reject", message=message or None)
+            await self.http.request("POST", f"{path}/permission/{segment(ask.request_id)}/reply", body)
+            return
+        try:
+            await self._settle_form(path, ask, reply)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            # The server files an MCP server's question under no session, though we give it to the caller's.
+            await self._settle_form("/api/session/global", ask, reply)
+
+    async def _settle_form(self, path: str, ask: UserInputRequest, reply: Reply) -> None:
+        path = f"{path}/form/{segment(ask.request_id)}"
+        if isinstance(reply, dict):
             many = {question.id for question in ask.questions if question.kind == "choices"}
             answer = {
                 key: [value] if key in many and isinstance(value, str) else value
                 for key, value in reply.items()
             }
-            await self.http.request("POST", f"{path}/form/{id}/reply", {"answer": answer})
+            await self.http.request("POST", f"{path}/reply", {"answer": answer})
         else:
-            await self.http.request("DELETE", f"{path}/form/{id}", None, **message)
+            message = reply.message if isinstance(reply, Reject) else None
+            await self.http.request("DELETE", path, message=message or None)
 
     async def abort(self, session: str) -> None:
         await self.http.request("POST", f"{session_path(session)}/interrupt")

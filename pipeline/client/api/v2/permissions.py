@@ -2,13 +2,15 @@
 
 import posixpath
 from collections.abc import Sequence
-from typing import Any
 
-from opencode_rx.client.api.http import segment
+from opencode_rx.client.api.http import unless_missing
 from opencode_rx.client.api.permissions import Rules
+from opencode_rx.client.api.v2.http import data, pages, session_path
+from opencode_rx.client.api.v2.replies import Location, SessionReply
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import Agent, Grant, Grants, Ruling
+from opencode_rx.client.permissions.matching import OUTSIDE, Agent, Grant, Grants, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule
+from opencode_rx.protocol.frames import Wire
 
 ACTIONS = {
     "shell": ("shell",),
@@ -21,96 +23,103 @@ ACTIONS = {
 _HARMLESS = ("question", "skill", "subagent", "todowrite")  # the built-in subagents lack some of these
 
 
+class _State(Wire):
+    status: str
+
+
+class _Plugin(Wire):
+    state: _State
+    id: str = ""  # one that could not be loaded has none
+
+
+class _Saved(Wire):
+    """An approval that somebody gave with "always"."""
+
+    action: str
+    resource: str
+
+
 class V2Rules(Rules):
     actions = ACTIONS
+
+    async def has_plugin(self) -> bool:
+        await self._http.request("GET", "/api/agent")  # this waits until a fresh directory has loaded
+        plugins = await unless_missing(data(self._http, list[_Plugin], "/api/plugin")) or ()
+        return any(each.id.startswith("opencode-rx") and each.state.status == "active" for each in plugins)
 
     def binds_subagents(self) -> bool:
         return True
 
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
-        """A path is matched relative to the directory if it is in the project, and else in full."""
-        at = await self._http.request("GET", "/api/location") if any(map(matching.is_path, rules)) else {}
+        """The server matches a path relative to the directory if it is in the project, and else in full."""
+        at = await self._http.read(Location, "/api/location") if any(map(matching.is_path, rules)) else None
+        if at is None:
+            return matching.translate(rules, ACTIONS, None, lambda path: [path])
+        location = self._location(at.directory)
+        return matching.translate(
+            rules, ACTIONS, location, lambda path: [path, posixpath.relpath(path, at.directory)]
+        )
 
-        def paths(pattern: str) -> list[str]:
-            path = matching.absolute(pattern, at["directory"])
-            return [path, posixpath.relpath(path, at["directory"])]
+    async def only(self, kept: list[str], grants: Grants) -> list[Grant]:
+        return matching.deny_except(["*"], [*kept, OUTSIDE], grants)
 
-        return matching.translate(rules, ACTIONS, paths)
-
-    async def only(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
-        """The fence overrides a subagent's own rules too, so one that has stricter rules is withheld."""
-        kept = [*kept, "external_directory"]
-        fence = matching.fence(["*"], kept, grants)
-        actions = [action for action in kept if action not in _HARMLESS]
+    def keep_subagent_rules(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
+        actions = [action for action in (*kept, OUTSIDE) if action not in _HARMLESS]
         stricter = [
             agent
             for agent in agents
             if agent.subagent and any(_loosened(agent, action, grants) for action in actions)
         ]
         if not stricter or "subagent" not in kept:
-            return fence, []
+            return [], []
         message = (
             f"Delegation to {', '.join(agent.name for agent in stricter)} is denied, since on OpenCode 2.x "
             "a run's choice of tools would override the subagent's own stricter rules."
         )
-        return [*fence, *matching.withhold("subagent", stricter, agents)], [("delegation_denied", message)]
+        return matching.withhold("subagent", stricter, agents), [Notice("delegation_denied", message)]
 
     async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
         """An "always" that somebody once gave in this project beats an ask rule, but not a denial."""
-        project = (await self._http.request("GET", "/api/location"))["project"]["id"]
-        saved = (await self._http.request("GET", "/api/permission/saved", projectID=project))["data"]
+        project = (await self._http.read(Location, "/api/location")).project.id
+        saved = await data(self._http, list[_Saved], "/api/permission/saved", projectID=project)
         kept: list[Grant] = []
         denied: list[Grant] = []
         for grant in grants:
-            beaten = [
-                _beaten(grant, each["action"], each["resource"]) for each in saved if grant.effect == "ask"
-            ]
-            denied += filter(None, beaten)
-            kept += [grant, *filter(None, beaten)]
+            beaten = [_denial(grant, each) for each in saved if _beats(each, grant)]
+            kept += [grant, *beaten]
+            denied += beaten
         message = (
             f"Denied, since an earlier 'always' in this project would let it run unasked: "
             f"{', '.join(f'{grant.action} {grant.resource}' for grant in denied)}. "
-            "Allow it by a rule, or remove the saved permission in OpenCode."
+            "Allow it by a rule, or run `opencode-rx install-plugin` on the server's machine."
         )
-        return kept, [("saved_permission", message)] if denied else []
+        return kept, [Notice("saved_permission", message)] if denied else []
 
     async def replace(self, session: str, held: Grants, grants: Grants) -> None:
-        """For its subagents too, since the model can resume one. One that is at work only gains denials."""
-        await self._http.request(
-            "PATCH", f"/api/session/{segment(session)}", {"permissions": written(grants)}
-        )
-        page = await self._http.request("GET", "/api/session", parentID=session)
-        while page["data"]:
-            busy = (await self._http.request("GET", "/api/session/active"))["data"]
-            for child in page["data"]:
-                stricter = [*read(child), *(grant for grant in grants if grant.effect == "deny")]
-                await self.replace(child["id"], held, stricter if child["id"] in busy else grants)
-            cursor = page["cursor"].get("next")
-            page = await self._http.request("GET", "/api/session", cursor=cursor) if cursor else {"data": []}
-
-    def gated(self, grants: Grants) -> list[Grant]:
-        """The server itself lets a session resume only its own children."""
-        return []
-
-
-def read(holder: dict[str, Any]) -> list[Grant]:
-    return [
-        Grant(rule["action"], rule["resource"], rule["effect"]) for rule in holder.get("permissions") or ()
-    ]
-
-
-def written(grants: Grants) -> list[dict[str, str]]:
-    return [grant._asdict() for grant in grants]
+        """Its subagents get them too, since the model can resume one. One at work only gains the denials."""
+        rules = [grant._asdict() for grant in grants]
+        await self._http.request("PATCH", session_path(session), {"permissions": rules})
+        denials = [grant for grant in grants if grant.effect == "deny"]
+        async for children, _ in pages(self._http, SessionReply, "/api/session", parentID=session):
+            busy = await data(self._http, dict[str, object], "/api/session/active") if children else {}
+            for child in children:
+                await self.replace(child.id, held, [*child.grants, *denials] if child.id in busy else grants)
 
 
 def _loosened(agent: Agent, action: str, grants: Grants) -> bool:
-    """Whether `agent` has a restriction on `action` that `grants` lack."""
+    """Tells whether `agent` has a restriction on `action` that `grants` lack."""
     shared = {(grant.resource, grant.effect) for grant in grants if matching.overlap(grant.action, action)}
     its = matching.deciding(agent.grants, action)
     return any(grant.effect != "allow" and (grant.resource, grant.effect) not in shared for grant in its)
 
 
-def _beaten(ask: Grant, action: str, resource: str) -> Grant | None:
-    if not (matching.matches(ask.action, action) and matching.overlap(ask.resource, resource)):
-        return None
-    return Grant(action, resource if matching.matches(ask.resource, resource) else ask.resource, "deny")
+def _beats(saved: _Saved, grant: Grant) -> bool:
+    """Tells whether `grant` asks about calls that `saved` lets through."""
+    same_tool = matching.matches(grant.action, saved.action)
+    return grant.effect == "ask" and same_tool and matching.overlap(grant.resource, saved.resource)
+
+
+def _denial(ask: Grant, saved: _Saved) -> Grant:
+    """Returns the denial of the calls that both match."""
+    narrower = saved.resource if matching.matches(ask.resource, saved.resource) else ask.resource
+    return Grant(saved.action, narrower, "deny")

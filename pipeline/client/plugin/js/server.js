@@ -1,0 +1,102 @@
+// The plugin for OpenCode 2.x, which loads this file in preference to index.js.
+
+import path from "node:path"
+import { setTimeout as sleep } from "node:timers/promises"
+
+import { restored } from "./commands.js"
+import { contains, judgeOutside, real } from "./paths.js"
+import { OUTSIDE, judge, ruled, strictest } from "./rules.js"
+import settings from "./settings.js"
+import { HIDDEN_VARIABLES, overlooked } from "./shell.js"
+
+// While a run stops background work, its session has a rule with this action.
+const PAUSED = "opencode-rx-paused"
+const LONGEST_PAUSE = 5000 // milliseconds
+
+// A launched server may load an installed copy as well, and two plugins cannot have one id.
+export default { id: settings.launched ? "opencode-rx.launched" : "opencode-rx", setup }
+
+async function setup(ctx) {
+  const lines = new Map() // the shell calls that we have put to the rules, and whether that led to an ask
+  const { directory, project } = ctx.location
+
+  async function rulesOf(sessionID, agentID) {
+    const session = await ctx.session.get({ sessionID })
+    const agent = await ctx.agent.get({ agentID: agentID ?? session.agent })
+    return { agent: agent.data.permissions, session: session.permissions ?? [], child: Boolean(session.parentID) }
+  }
+
+  /** Asks about the parts of a shell line that OpenCode overlooks, or refuses them, as the rules say. */
+  async function judgeShell({ tool, sessionID, agent, messageID, id, input }) {
+    if (!["shell", "bash"].includes(tool) || typeof input?.command !== "string") return
+    const rules = await rulesOf(sessionID, agent)
+    const resources = overlooked(input.command, [...rules.agent, ...rules.session], "shell")
+    if (resources.length === 0) return
+    const key = `${messageID}/${id}`
+    const line = { asked: false, approved: false }
+    lines.set(key, line)
+    try {
+      const source = { type: "tool", messageID, id }
+      await ctx.permission.assert({ sessionID, agent, action: "shell", resources, source })
+      line.approved = line.asked
+    } finally {
+      if (!line.approved) lines.delete(key)
+    }
+  }
+
+  /** Under a run's rules, makes OpenCode's verdict on a call as strict as those rules mean it to be. */
+  async function tighten(call) {
+    const { action, resources } = call
+    if (call.agent === undefined) return
+    const rules = await rulesOf(call.sessionID, call.agent)
+    if (!ruled(rules.session)) return
+    const files = ["read", "edit"].includes(action) ? resources.map((each) => real(path.resolve(directory, each))) : []
+    const named = [...resources, ...files.map(asResource)]
+    call.effect = strictest([
+      call.effect,
+      // OpenCode lets an "always" that anybody once gave in this project beat an ask rule.
+      judge(rules.session, action, named),
+      judge([...rules.agent, ...rules.session], action, named.slice(resources.length)),
+      // It also lets the session's rules override what a subagent's own rules forbid.
+      rules.child && action !== OUTSIDE ? judge(rules.agent, action, named) : "allow",
+      ...files
+        .filter((_, index) => !path.isAbsolute(resources[index])) // OpenCode knows that the others are outside
+        .map((file) => judgeOutside(rules.session, file, [directory, project.directory])),
+    ])
+  }
+
+  function asResource(file) {
+    return contains(real(directory), file) ? path.relative(real(directory), file) : file
+  }
+
+  /** Keeps OpenCode from asking about a line again, for the commands that it finds in it. */
+  function askOnce(call) {
+    const line = lines.get(`${call.source?.messageID}/${call.source?.id}`)
+    if (!line || call.action !== "shell" || call.effect !== "ask") return
+    if (line.approved) call.effect = "allow"
+    line.asked = true
+  }
+
+  /** Holds back the model call of a session that stopped work has woken, until the run interrupts it. */
+  async function holdIfPaused({ sessionID }) {
+    const session = await ctx.session.get({ sessionID })
+    if (session.permissions?.some((rule) => rule.action === PAUSED)) await sleep(LONGEST_PAUSE)
+  }
+
+  await ctx.session.hook("context", holdIfPaused)
+  await ctx.session.hook("prompt", ({ prompt }) => {
+    prompt.text = restored(prompt.text)
+  })
+  await ctx.tool.hook("execute.before", judgeShell)
+  await ctx.tool.hook("execute.after", ({ messageID, id }) => lines.delete(`${messageID}/${id}`))
+  await ctx.permission.hook("evaluate", async (call) => {
+    await tighten(call)
+    askOnce(call)
+  })
+  await ctx.shell.hook("create.before", ({ env }) => {
+    for (const name of HIDDEN_VARIABLES) delete env[name]
+  })
+  for (const request of ["context", "compaction", "title"]) {
+    await ctx.session.hook(request, ({ options }) => Object.assign(options, settings.sampling))
+  }
+}

@@ -1,0 +1,210 @@
+"""Our plugin, by what the real servers then let the model do."""
+
+import socket
+
+import pytest
+from click.testing import CliRunner
+
+import opencode_rx as oc
+from opencode_rx.cli import main
+from opencode_rx.client.launch.launch import attach
+from opencode_rx.client.launch.process import Process
+from opencode_rx.testing import ScriptedModel, Step, offline, tools
+from tests.client.permissions.test_rules import made, outputs, play, warned
+
+# Lines in which OpenCode finds no command, or only `echo ok`, though each writes a file.
+OVERLOOKED = [
+    "cd . > a.made",
+    "> b.made",
+    "X=1 > c.made",
+    "echo ok; cd . > d.made",
+    "echo ok && echo ok > e.made",
+    "{ echo ok; } > f.made",
+    "(echo ok) >> g.made",
+    "export X=1 >| h.made",
+    "[[ -n x ]] > i.made",
+    "# it's a comment\ncd . > j.made # isn't it",
+    "cd $(> k.made)",
+    "cd\t. <<EOF > l.made\nEOF",
+]
+
+
+def shells(lines):
+    return [Step("", tools.shell(line)) for line in lines]
+
+
+def asks(events):
+    return [event for event in events if isinstance(event, oc.ApprovalRequested)]
+
+
+async def test_each_overlooked_line_is_asked_about_once_and_runs_if_approved(opencode):
+    rules = {"shell": {"*": "ask", "echo ok": "allow"}}
+    script = shells(OVERLOOKED)
+    refused = await play(opencode.server, opencode.model.script(*script), permissions=rules)
+    assert not made(opencode.directory)
+    approved = await play(
+        opencode.server, opencode.model.script(*script), permissions=rules, on_approval=lambda _: True
+    )
+    assert len(made(opencode.directory)) == len(OVERLOOKED)
+    for events in (refused, approved):
+        assert len(asks(events)) == len(OVERLOOKED) and not warned(events)
+
+
+async def test_a_line_with_a_command_in_it_is_not_asked_about_twice(opencode):
+    prompt = opencode.model.script(*shells(["touch a.made; cd . > b.made", "echo $(touch c.made)"]))
+    rules = {"shell": {"*": "ask", "echo *": "allow"}}
+    events = await play(opencode.server, prompt, permissions=rules, on_approval=lambda _: True)
+    assert len(asks(events)) == 2 and len(made(opencode.directory)) == 3
+
+
+async def test_a_refusal_without_a_message_ends_the_turn_as_for_any_command(opencode):
+    prompt = opencode.model.script(*shells(["cd . > a.made", "cd . > b.made"]))
+    result = await opencode.server.run(
+        prompt, permissions={"shell": "ask"}, on_approval=lambda _: oc.Reject()
+    )
+    assert result.status == "declined" and not made(opencode.directory)
+
+
+async def test_no_overlooked_line_gets_past_a_denial(opencode):
+    prompt = opencode.model.script(*shells(OVERLOOKED))
+    events = await play(opencode.server, prompt, permissions={"shell": {"*": "deny", "echo ok": "allow"}})
+    assert not made(opencode.directory) and not asks(events)
+
+
+async def test_lines_of_allowed_commands_still_run_unasked(opencode):
+    lines = ["touch a.made && touch b.made", "cd . && touch 'c;.made' 2>&1 | touch d.made >/dev/null"]
+    rules = {"shell": {"*": "ask", "touch *": "allow"}}
+    events = await play(opencode.server, opencode.model.script(*shells(lines)), permissions=rules)
+    assert len(made(opencode.directory)) == 4 and not asks(events)
+
+
+@pytest.mark.parametrize("effect", ["ask", "deny"])
+async def test_a_rule_can_single_out_what_opencode_passes_over(opencode, effect):
+    lines = ["cd . && touch a.made", "echo touch b.made | sh", "touch free.made"]
+    rules = {"shell": {"cd *": effect, "echo * | sh": effect}}
+    events = await play(opencode.server, opencode.model.script(*shells(lines)), permissions=rules)
+    assert made(opencode.directory) == {"free.made"} and len(asks(events)) == 2 * (effect == "ask")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_subagents_keep_a_runs_asks_denials_and_exceptions(opencode, depth):
+    lines = ["cd . > no.made", "touch yes.made", "touch free.made"]
+    writes = [Step("", tools.write(opencode.directory / name, "x")) for name in ("out/a.made", "b.made")]
+    call = tools.subagent(opencode.model.script(*shells(lines), *writes))
+    if depth == 2:
+        call = tools.subagent(opencode.model.script(Step("", call)), agent="lead")
+    rules = {"shell": {"*": "ask", "touch free*": "allow"}, "write": {"*": "deny", "out/*": "allow"}}
+    events = await play(
+        opencode.server,
+        opencode.model.script(Step("", call)),
+        permissions=rules,
+        on_approval=lambda ask: "yes" in ask.resources[0],
+    )
+    assert made(opencode.directory) == {"yes.made", "free.made", "a.made"}
+    assert [bool(ask.subagent_task_id) for ask in asks(events)] == [True, True] and not warned(events)
+
+
+@pytest.mark.parametrize("effect", ["allow", "ask"])
+async def test_a_runs_rule_does_not_open_what_a_subagent_is_denied(opencode, effect):
+    child = opencode.model.script(Step("", tools.write(opencode.directory / "a.made", "x")))
+    prompt = opencode.model.script(Step("", tools.subagent(child, agent="explore")))
+    await play(opencode.server, prompt, permissions={"write": effect}, on_approval=lambda _: True)
+    assert not made(opencode.directory)
+
+
+async def test_a_resumed_subagent_has_the_rules_of_the_run_that_resumes_it(opencode):
+    server, model = opencode.server, opencode.model
+    events = await play(server, model.script(Step("", tools.subagent("Hello"))), read_only=True)
+    [child] = [event.child_session_id for event in events if isinstance(event, oc.SubagentStarted)]
+    again = tools.subagent(model.script(*shells(["touch a.made"])), resume=child)
+    await play(server, model.script(Step("", again)), session=events[0].session_id)
+    assert made(opencode.directory) == {"a.made"}
+
+
+async def test_the_shell_never_gets_the_password(opencode):
+    child = opencode.model.script(*shells(["env > child.env"]))
+    await play(
+        opencode.server, opencode.model.script(*shells(["env > root.env"]), Step("", tools.subagent(child)))
+    )
+    for name in ("root.env", "child.env"):
+        seen = (opencode.directory / name).read_text()
+        assert "PATH=" in seen and opencode.process.password not in seen and "FETCH_RETRIES" not in seen
+
+
+@pytest.mark.parametrize("by", ["link", "real"])
+async def test_a_rule_holds_however_the_project_and_the_rule_are_spelled(opencode, tmp_path, by):
+    (tmp_path / "real/locked").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    paths = ["locked/a.made", tmp_path / "link/locked/b.made", tmp_path / "real/locked/c.made", "free.made"]
+    prompt = opencode.model.script(*(Step("", tools.write(path, "x")) for path in paths))
+    rules = {"external_directory": "allow", "write": {f"{tmp_path / by}/locked/*": "deny"}}
+    await play(opencode.server.within(tmp_path / "link"), prompt, permissions=rules)
+    assert made(tmp_path / "real") == {"free.made"}
+
+
+async def test_a_link_in_the_project_does_not_lead_around_a_rule(opencode, tmp_path):
+    project = opencode.directory
+    (project / "locked").mkdir()
+    (project / "locked/key.txt").write_text("swordfish")
+    for name, target in {"alias": "locked", "dangling": "locked/b.made", "away": tmp_path}.items():
+        (project / name).symlink_to(target)
+    calls = [tools.write(path, "x") for path in ("alias/a.made", "dangling", "away/c.made", "free.made")]
+    prompt = opencode.model.script(*(Step("", call) for call in (*calls, tools.read("alias/key.txt"))))
+    rules = {"write": {"locked/*": "deny"}, "read": {"locked/*": "deny"}, "external_directory": "deny"}
+    events = await play(opencode.server, prompt, permissions=rules)
+    assert made(project) | made(tmp_path) == {"free.made"} and "swordfish" not in outputs(events)
+
+
+THEIRS = {
+    1: 'export const Theirs = async () => ({"shell.env": async (_, { env }) => { env.THEIRS = "loaded" }})',
+    2: 'export default { id: "theirs", setup: async (ctx) => {'
+    ' await ctx.shell.hook("create.before", ({ env }) => { env.THEIRS = "loaded" }) } }',
+}
+
+
+async def test_launch_loads_it_without_a_network_beside_the_users_plugins_and_an_installed_copy(
+    binary, major, tmp_path
+):
+    folder = tmp_path / ".config/opencode"
+    assert CliRunner().invoke(main, ["install-plugin", "--config-dir", str(folder)]).exit_code == 0
+    (folder / "plugins/theirs.js").write_text(THEIRS[major])
+    (project := tmp_path / "a project").mkdir()
+    with socket.socket() as closed:  # bound and not listening, so npm's connections are refused
+        closed.bind(("127.0.0.1", 0))
+        registry = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        env = {**offline(tmp_path), "npm_config_offline": None, "npm_config_registry": registry}
+        async with (
+            ScriptedModel() as model,
+            oc.launch(project, binary=binary, config=model.config, env=env) as server,
+        ):
+            prompt = model.script(*shells(["cd . > a.made", "echo $THEIRS"]))
+            events = await play(server, prompt, permissions={"shell": "ask"}, on_approval=lambda _: True)
+    assert len(asks(events)) == 2 and "loaded" in outputs(events) and not warned(events)
+
+
+async def test_a_server_without_it_is_warned_of_until_the_command_has_installed_it(binary, major, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    async with (
+        ScriptedModel() as model,
+        Process(
+            project, binary=binary, config=model.config(major), env=offline(tmp_path), plugin_folder=None
+        ) as process,
+    ):
+        child = model.script(*shells(["touch child.made"]))
+        prompt = model.script(*shells(["touch root.made"]), Step("", tools.subagent(child)))
+        async with attach(process) as server:
+            events = await play(server, prompt, permissions={"shell": "ask"})
+            assert not await server.has_plugin() and not made(project)
+            assert warned(events) == ["delegation_denied"] * (major == 1) + ["plugin_missing"]
+            assert not warned(await play(server, "Hello", read_only=True))
+
+        done = CliRunner().invoke(
+            main, ["install-plugin"], env={"HOME": str(tmp_path), "XDG_CONFIG_HOME": None}
+        )
+        assert str(tmp_path / ".config/opencode/plugins/opencode-rx.js") in done.output
+        await process.start()
+        async with attach(process) as server:
+            events = await play(
+                server, model.script(*shells(["cd . > a.made"])), permissions={"shell": "ask"}
+            )
+            assert await server.has_plugin() and len(asks(events)) == 1 and not warned(events)
