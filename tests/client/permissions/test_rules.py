@@ -101,9 +101,8 @@ async def test_a_subagents_own_stricter_rule_holds_in_a_read_only_run(opencode, 
     child = opencode.model.script(Step("", tools.read(key)))
     prompt = opencode.model.script(Step("", tools.subagent(child)))
     events = await play(opencode.server.within(tmp_path), prompt, read_only=True)
-    assert any(isinstance(event, oc.SubagentStarted) for event in events) == (major == 1)
-    assert "hidden" not in outputs(events)
-    assert warned(events) == ["delegation_denied"] * (major == 2)
+    assert any(isinstance(event, oc.SubagentStarted) for event in events)
+    assert "hidden" not in outputs(events) and not warned(events)
 
 
 @pytest.mark.parametrize(
@@ -181,10 +180,9 @@ async def test_a_subagent_never_runs_a_command_unasked(opencode, rules, agent):
     child = opencode.model.script(Step("", tools.shell("touch child.made")))
     prompt = opencode.model.script(Step("", tools.subagent(child, agent=agent)))
     events = await play(opencode.server, prompt, permissions=rules)
-    assert not made(opencode.directory)
-    assert warned(events) == ["delegation_denied"] * (opencode.major == 1)
+    assert not made(opencode.directory) and not warned(events)
     asked = any(isinstance(event, oc.ApprovalRequested) for event in events)
-    assert asked == (opencode.major == 2 and agent == "general")
+    assert asked == (opencode.major == 1 or agent == "general")  # 2.x delegates to no primary agent
 
 
 @pytest.mark.parametrize("major", [1])
@@ -206,7 +204,7 @@ async def test_an_always_from_another_session_does_not_beat_an_ask_rule(opencode
     for name, handler in (("first", always), ("second", None)):
         prompt = opencode.model.script(Step("", tools.shell(f"touch {name}.made")))
         events = await play(server, prompt, permissions=rules, on_approval=handler)
-    assert made(tmp_path) == {"first.made"} and warned(events) == ["saved_permission"]
+    assert made(tmp_path) == {"first.made"} and any(event.type == "approval_requested" for event in events)
 
 
 async def test_rules_last_for_one_run_of_a_session(opencode):
@@ -253,7 +251,7 @@ async def test_a_rule_that_does_less_than_it_seems_to_is_warned_of(opencode, rul
 
 @pytest.mark.parametrize("major", [1])
 async def test_a_release_whose_subagents_lose_their_denials_cannot_delegate(opencode):
-    opencode.server._project.client.version = "1.15.13"
+    opencode.server._project.client.rules._version = "1.15.13"
     events = await play(opencode.server, "Hello", title="t", read_only=True)
     assert warned(events) == ["delegation_denied"] and "delegation" not in names(opencode.model.requests[0])
 

@@ -13,7 +13,10 @@ import { HIDDEN_VARIABLES, overlooked } from "./shell.js"
 const PAUSED = "opencode-rx-paused"
 const LONGEST_PAUSE = 5000 // milliseconds
 
-// A launched server may load an installed copy as well, and two plugins cannot have one id.
+// A launched server may load an installed copy as well. That one needs another id, and stays out of the way.
+const LAUNCHED = Symbol.for("opencode-rx.launched")
+if (settings.launched) globalThis[LAUNCHED] = true
+
 export default { id: settings.launched ? "opencode-rx.launched" : "opencode-rx", setup }
 
 async function setup(ctx) {
@@ -83,20 +86,20 @@ async function setup(ctx) {
     if (session.permissions?.some((rule) => rule.action === PAUSED)) await sleep(LONGEST_PAUSE)
   }
 
-  await ctx.session.hook("context", holdIfPaused)
-  await ctx.session.hook("prompt", ({ prompt }) => {
-    prompt.text = restored(prompt.text)
-  })
-  await ctx.tool.hook("execute.before", judgeShell)
-  await ctx.tool.hook("execute.after", ({ messageID, id }) => lines.delete(`${messageID}/${id}`))
-  await ctx.permission.hook("evaluate", async (call) => {
-    await tighten(call)
-    askOnce(call)
-  })
-  await ctx.shell.hook("create.before", ({ env }) => {
-    for (const name of HIDDEN_VARIABLES) delete env[name]
-  })
+  async function hook(domain, name, callback) {
+    await domain.hook(name, async (event) => {
+      if (settings.launched || !globalThis[LAUNCHED]) await callback(event)
+    })
+  }
+
+  await hook(ctx.tool, "execute.before", judgeShell)
+  await hook(ctx.tool, "execute.after", ({ messageID, id }) => lines.delete(`${messageID}/${id}`))
+  await hook(ctx.permission, "evaluate", tighten)
+  await hook(ctx.permission, "evaluate", askOnce)
+  await hook(ctx.shell, "create.before", ({ env }) => HIDDEN_VARIABLES.forEach((name) => delete env[name]))
+  await hook(ctx.session, "prompt", ({ prompt }) => Object.assign(prompt, { text: restored(prompt.text) }))
+  await hook(ctx.session, "context", holdIfPaused)
   for (const request of ["context", "compaction", "title"]) {
-    await ctx.session.hook(request, ({ options }) => Object.assign(options, settings.sampling))
+    await hook(ctx.session, request, ({ options }) => Object.assign(options, settings.sampling))
   }
 }
