@@ -10,11 +10,14 @@ from opencode_rx.rx.shutdown import Lasting
 
 T = TypeVar("T")
 
-_MOST = 250
+_LARGEST_BATCH = 1000
 
 
 class Batches(Generic[T]):
-    """`run` takes requests, and gives a result or an exception for each. One batch runs at a time."""
+    """Gathers requests for `run`, which returns a result or an exception for each.
+
+    One batch runs at a time, and requests keep their order.
+    """
 
     def __init__(self, run: Callable[[list[T]], Awaitable[Sequence[Any]]]) -> None:
         self._run = run
@@ -22,12 +25,13 @@ class Batches(Generic[T]):
         self._task: asyncio.Task[None] | None = None
         self.closed = False
 
-    async def call(self, request: T) -> Any:
+    def call(self, request: T) -> "asyncio.Future[Any]":
+        """Queues a request, and returns its outcome. Cancelling that withdraws it, unless it has begun."""
         future = asyncio.get_running_loop().create_future()
         self._queued.append((request, future))
         if self._task is None or self._task.done():
             self._task = Lasting(self._work())
-        return await future
+        return future
 
     async def close(self) -> None:
         """Lets the batch in progress finish, and fails every call after it."""
@@ -37,14 +41,16 @@ class Batches(Generic[T]):
 
     async def _work(self) -> None:
         while self._queued:
-            taken = [self._queued.popleft() for _ in range(min(_MOST, len(self._queued)))]
-            if wanted := [(request, future) for request, future in taken if not future.done()]:
-                outcomes = await self._outcomes([request for request, _ in wanted])
-                for (_, future), outcome in zip(wanted, outcomes, strict=True):
-                    if not future.done():
-                        (future.set_exception if isinstance(outcome, Exception) else future.set_result)(
-                            outcome
-                        )
+            taken = [self._queued.popleft() for _ in range(min(_LARGEST_BATCH, len(self._queued)))]
+            wanted = [(request, future) for request, future in taken if not future.done()]
+            outcomes = await self._outcomes([request for request, _ in wanted]) if wanted else []
+            for (_, future), outcome in zip(wanted, outcomes, strict=True):
+                if future.done():
+                    continue
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
 
     async def _outcomes(self, requests: list[T]) -> Sequence[Any]:
         if self.closed:

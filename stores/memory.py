@@ -1,24 +1,47 @@
-"""A store that lives and dies with the process."""
+"""A store that lives and dies with the process. It is also the shortest example of a back end."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from itertools import count
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Mapping, Sequence
+from itertools import count, takewhile
+from typing import TypeVar
 
 import msgspec
 from attrs import Factory, define
 
-from opencode_rx.events.types import Event, UsageEvent
+from opencode_rx.storage.backend import Backend
 from opencode_rx.storage.base import Store
-from opencode_rx.storage.types import Append, Entry, Head, Page, Record
+from opencode_rx.storage.index.table import IndexWork
+from opencode_rx.storage.index.update import Facts, index_events, unindex_stream
+from opencode_rx.storage.types import PAGE_BYTES, TOMBSTONE_MS, Append, Head, Page, Record, now
+from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
+
+T = TypeVar("T")
+
+
+class Memory(Store):
+    """A store in this process's memory, for tests and for programs that need no other."""
+
+    def __init__(self) -> None:
+        super().__init__(MemoryBackend())
 
 
 @define
 class _Log:
     head: Head = Factory(Head)
     fence: int = 0
-    events: dict[int, Event] = Factory(dict)
+    lines: dict[int, bytes] = Factory(dict)
     writers: dict[str, tuple[int, int]] = Factory(dict)  # a writer's latest batch, and where it ended
+    marks: dict[str, tuple[str, int]] = Factory(dict)  # a mark's value, and where its append ended
     expiry: asyncio.TimerHandle | None = None
+
+    def move_head(self, head: Head) -> None:
+        for seq in range(self.head.first, head.first):
+            del self.lines[seq]
+        self.head = head
+
+    def drop_old_marks(self) -> None:
+        self.marks = {key: mark for key, mark in self.marks.items() if mark[1] >= self.head.first}
 
 
 @define
@@ -28,88 +51,146 @@ class _Value:
     expiry: asyncio.TimerHandle | None
 
 
-class Memory(Store):
+class MemoryBackend(Backend):
+    """No method ever lets another task run, so each is atomic."""
+
     shared = False
 
     def __init__(self) -> None:
         super().__init__()
         self._logs: dict[str, _Log] = {}
-        self._calls: list[UsageEvent] = []
+        self._names: list[str] = []  # of the open and ended streams, sorted
+        self._deleted: dict[str, int] = {}  # when each was deleted, oldest first
+        self._table = SQLiteTable.in_memory()
         self._values: dict[str, _Value] = {}
         self._versions = count(1)
         self._accounts: dict[str, tuple[set[str], dict[str, int]]] = {}
 
-    async def _append(self, append: Append) -> int:
-        log = self._logs.get(append.stream) or self._logs.setdefault(append.stream, _Log())
-        if append.batch and (latest := log.writers.get(append.batch[0])) and append.batch[1] <= latest[0]:
-            return latest[1]
-        before, head = log.head, append.advance(log.head, log.fence)
-        log.head, log.fence = head, max(log.fence, append.fence or 0)
-        log.events.update(enumerate(append.events, before.last + 1))
-        for seq in range(before.first, head.first):
-            del log.events[seq]
+    async def append(self, append: Append) -> int:
+        log = self._logs.get(append.stream) or _Log()
+        if append.batch and append.batch[0] in log.writers:
+            latest, ended_at = log.writers[append.batch[0]]
+            if append.batch[1] <= latest:
+                return ended_at
+        before = log.head
+        head = append.advance(before, log.fence, await self.marks(append.stream, list(append.marks)))
+        await index_events(self._table, [Facts.of(append.stream, before.last, append.events)])
+        if before.state in ("new", "deleted"):
+            self._logs[append.stream] = log
+            self._deleted.pop(append.stream, None)
+            insort(self._names, append.stream)
+        log.lines.update(enumerate(append.lines, before.last + 1))
+        log.move_head(head)
+        log.fence = max(log.fence, append.fence or 0)
         if append.batch:
             log.writers[append.batch[0]] = append.batch[1], head.last
-        self._calls += [event for event in append.events if type(event) is UsageEvent]
+        if append.drops_marks(before, head):
+            log.drop_old_marks()
+        for key, (expected, new) in append.marks.items():
+            if new and new != expected:
+                log.marks[key] = new, head.last
+            elif expected and not new:
+                log.marks.pop(key, None)
         _cancel(log.expiry)
         if append.ttl:
-            log.expiry = asyncio.get_running_loop().call_later(append.ttl, self._empty, append.stream)
-        self._bells.ring(f"s:{append.stream}")
+            log.expiry = asyncio.get_running_loop().call_later(append.ttl, self._delete, append.stream)
+        self.notifier.stream_changed(append.stream, Page(head, append.lines))
         return head.last
 
-    async def _read(self, stream: str, after: int, limit: int) -> Page:
+    async def read(self, stream: str, after: int, limit: int) -> Page:
         log = self._logs.get(stream) or _Log()
         start = max(after + 1, log.head.first)
-        numbers = range(start, min(start + limit, log.head.last + 1))
-        return Page(log.head, [Entry(seq, log.events[seq]) for seq in numbers])
+        lines, size = [], 0
+        for seq in range(start, min(start + limit, log.head.last + 1)):
+            lines.append(log.lines[seq])
+            size += len(lines[-1])
+            if size >= PAGE_BYTES:
+                break
+        return Page(log.head, lines)
 
-    async def _streams(self, prefix: str) -> dict[str, Head]:
-        return {name: log.head for name, log in self._logs.items() if name.startswith(prefix)}
+    async def marks(self, stream: str, keys: Sequence[str]) -> dict[str, str]:
+        marks = self._logs[stream].marks if stream in self._logs else {}
+        return {key: marks[key][0] for key in keys if key in marks}
 
-    async def _delete_stream(self, stream: str) -> None:
-        self._empty(stream)
+    async def streams(self, prefix: str, after: str | None, limit: int) -> dict[str, Head]:
+        start = bisect_left(self._names, prefix)
+        if after is not None:
+            start = max(start, bisect_right(self._names, after))
+        return {
+            name: self._logs[name].head
+            for name in self._names[start : start + limit]
+            if name.startswith(prefix)
+        }
 
-    def _empty(self, stream: str) -> None:
-        if log := self._logs.get(stream):
-            _cancel(log.expiry)
-            log.head, log.events = Head(log.head.last + 1, log.head.last, "deleted"), {}
-            self._bells.ring(f"s:{stream}")
+    async def trim(self, stream: str, first: int | None) -> None:
+        log = self._logs.get(stream)
+        if log is None or log.head.state == "deleted":
+            return
+        if first is None or first > log.head.last:
+            self._delete(stream)
+        elif first > log.head.first:
+            log.move_head(Head(first, log.head.last, log.head.state))
+            log.drop_old_marks()
+            self.notifier.stream_changed(stream)
 
-    async def _usage(self) -> AsyncIterator[list[UsageEvent]]:
-        yield self._calls
+    def _delete(self, stream: str) -> None:
+        log = self._logs[stream]
+        _cancel(log.expiry)
+        run_now(unindex_stream(self._table, stream, log.head.last))
+        log.head, log.lines, log.marks = Head(log.head.last + 1, log.head.last, "deleted"), {}, {}
+        del self._names[bisect_left(self._names, stream)]
+        self._deleted[stream] = now()
+        week_ago = now() - TOMBSTONE_MS
+        for name in list(takewhile(lambda name: self._deleted[name] < week_ago, self._deleted)):
+            del self._deleted[name], self._logs[name]
+        self.notifier.stream_changed(stream)
 
-    async def _get(self, key: str) -> Record | None:
-        if not (value := self._values.get(key)):
+    async def forget_deleted(self) -> None:
+        for stream in self._deleted:
+            del self._logs[stream]
+        self._deleted.clear()
+
+    async def read_index(self, work: IndexWork[T]) -> T:
+        return await work(self._table)
+
+    async def write_index(self, work: IndexWork[T]) -> T:
+        return await work(self._table)
+
+    async def get(self, key: str) -> Record | None:
+        value = self._values.get(key)
+        if value is None:
             return None
         ttl = value.expiry.when() - asyncio.get_running_loop().time() if value.expiry else None
         if ttl is not None and ttl <= 0:  # its timer is due, but the loop has been busy
             return None
         return Record(key, msgspec.json.decode(value.data), value.version, ttl)
 
-    async def _write(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
-        if version is not None and version != (found.version if (found := await self._get(key)) else 0):
-            return 0
-        if old := self._values.pop(key, None):
-            _cancel(old.expiry)
+    async def put(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
+        if version is not None:
+            present = await self.get(key)
+            if version != (present.version if present else 0):
+                return 0
+        if key in self._values:
+            _cancel(self._values.pop(key).expiry)
         written = next(self._versions)
         if data is not None:
             expiry = asyncio.get_running_loop().call_later(ttl, self._values.pop, key) if ttl else None
             self._values[key] = _Value(data, written, expiry)
-        self._bells.ring(f"r:{key}")
+        self.notifier.record_changed(key)
         return written
 
-    async def _records(self, prefix: str) -> list[Record]:
-        keys = sorted(key for key in self._values if key.startswith(prefix))
-        return [record for key in keys if (record := await self._get(key))]
+    async def records(self, prefix: str) -> list[Record]:
+        found = [await self.get(key) for key in sorted(key for key in self._values if key.startswith(prefix))]
+        return [record for record in found if record]
 
-    async def _add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
+    async def add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
         counted, sums = self._accounts.setdefault(account, (set(), {}))
         if entry not in counted:
             counted.add(entry)
             sums.update({name: sums.get(name, 0) + amount for name, amount in amounts.items()})
         return dict(sums)
 
-    async def _totals(self, account: str) -> dict[str, int]:
+    async def totals(self, account: str) -> dict[str, int]:
         return dict(self._accounts[account][1]) if account in self._accounts else {}
 
 

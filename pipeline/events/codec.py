@@ -21,6 +21,9 @@ from opencode_rx.events.types import Event, UnknownEvent
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event) if cls is not UnknownEvent}
 _COMMON_FIELDS = ("type", "session_id", "root_session_id", "subagent_task_id", "origin", "time")
 
+_OPTIONAL_TEXT = (str, type(None))
+_LATEST = 2**53  # up to here, every store and JavaScript hold a whole number exactly
+
 # The Python types that each plain annotation accepts. Left to itself, cattrs would coerce values: None to
 # "None", and "false" to True.
 _ACCEPTED: dict[Any, tuple[type, ...]] = {
@@ -39,7 +42,7 @@ def to_dict(event: Event) -> dict[str, Any]:
     """
     try:
         scope = event.scope
-        return {
+        fields = {
             "type": event.type,
             "session_id": scope.session_id,
             "root_session_id": scope.root_session_id,
@@ -47,6 +50,16 @@ def to_dict(event: Event) -> dict[str, Any]:
             "origin": scope.origin,
             **_writer(event.type)(event),
         }
+        if not (
+            isinstance(scope.origin, str)
+            and isinstance(scope.session_id, _OPTIONAL_TEXT)
+            and isinstance(scope.root_session_id, _OPTIONAL_TEXT)
+            and isinstance(scope.subagent_task_id, _OPTIONAL_TEXT)
+        ):
+            raise TypeError("its scope holds something that is not text")
+        if not -_LATEST <= (event.time or 0) <= _LATEST:
+            raise TypeError(f"its time, {event.time}, is not milliseconds since 1970")
+        return fields
     except (TypeError, AttributeError) as error:
         raise FormatError(f"A {type(event).__name__} cannot be written as JSON: {error}.") from error
 
@@ -103,7 +116,10 @@ def _reader(tag: str) -> Callable[[dict[str, Any], Any], Event]:
 
 
 def _write_unknown(event: UnknownEvent) -> dict[str, Any]:
-    return {"type": event.name, "time": event.time, **event.data}
+    fields: dict[str, Any] = _converter().unstructure_attrs_asdict(event)
+    if event.name in _CLASSES or not event.data.keys().isdisjoint(_COMMON_FIELDS):
+        raise TypeError("it would be read back as another event. Use oc.Custom for an event of your own")
+    return {"type": fields["name"], "time": fields["time"], **fields["data"]}
 
 
 def _read_unknown(data: dict[str, Any], _: Any) -> Event:

@@ -20,6 +20,7 @@ SessionSort = Literal["last", "started", "cost", "title", "project", "origin", "
 SpendGroup = Literal["day", "model", "project", "origin", "session", "subagent"]
 
 _LONGEST_PAGE = 10_000
+_SPECIAL = re.compile(r"[\x00-\x1f%/]")
 _CONTROLS = re.compile(r"[\x00-\x1f]")
 
 
@@ -79,6 +80,11 @@ def _one_of(name: str, value: object, choices: Any) -> None:
     _require(value in get_args(choices), name, f"one of {', '.join(get_args(choices))}", value)
 
 
+def escaped(name: str) -> str:
+    """Returns a name as part of a key, with its slashes and control characters percent-encoded."""
+    return _SPECIAL.sub(lambda found: f"%{ord(found[0]):02X}", name)
+
+
 def sortable_number(number: int | None) -> str:
     """Returns text that sorts as the number does. None comes first."""
     if number is None:
@@ -93,14 +99,14 @@ def sortable_text(text: str | None) -> str:
 
 def position(row: SessionRow, sort: SessionSort) -> str:
     """Returns text that sorts as the row does. Ties go by the last activity, and then by the id."""
-    tie = sortable_number(row.last) + row.id
+    tie = sortable_number(row.last) + escaped(row.id)
     if sort == "last":
         return tie
     if sort == "started":
-        return sortable_number(row.started) + row.id
+        return sortable_number(row.started) + escaped(row.id)
     if sort == "cost":
         cost = row.usage.cost_usd
-        return sortable_number(None if cost is None else round(cost * 1e9)) + tie
+        return sortable_number(None if cost is None else round(min(cost, 1e9) * 1e9)) + tie
     return sortable_text(getattr(row, sort)) + tie
 
 
@@ -156,7 +162,7 @@ class SessionQuery:
 
 
 def _groups(by: Iterable[SpendGroup]) -> tuple[SpendGroup, ...]:
-    groups: tuple[Any, ...] = (by,) if isinstance(by, str) else tuple(by)
+    groups: tuple[Any, ...] = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
     for name in groups:
         _one_of("by", name, SpendGroup)
     return groups

@@ -1,1 +1,5 @@
-"""The interface of a store, and what is built on any store. The back ends are in `opencode_rx.stores`."""
+"""What a store does, written once for every kind of store.
+
+`base.py` has `Store`, which users call. It checks arguments and leaves the keeping of data to a `Backend`
+(`backend.py`). The back ends that we ship are in `opencode_rx.stores`.
+"""

@@ -1,47 +1,74 @@
-"""The store: logs of events, versioned records, and sums. All else is written on these three.
-
-Every write is atomic, and is applied once however often the store retries it inside. One that is
-cancelled, or raises a plain `StoreError`, may or may not have been applied. Names are any text of up to
-4,096 characters. A back end implements the abstract methods and passes `testing.StoreContract`.
-"""
+"""The store: logs of events, an index of their sessions and spend, versioned records, and sums."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
+from datetime import tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 import msgspec
 
-from opencode_rx.errors import ConflictError, CursorError, OptionError
-from opencode_rx.events.types import BaseEvent, Event, UsageEvent
-from opencode_rx.storage.notify import Bell, Bells, Shared
-from opencode_rx.storage.types import Append, Entry, Head, Page, Record
+from opencode_rx.errors import ConflictError, OptionError
+from opencode_rx.events.rows import (
+    SessionPage,
+    SessionQuery,
+    SessionRow,
+    SessionSort,
+    SessionStatus,
+    SpendGroup,
+    SpendQuery,
+    SpendRow,
+)
+from opencode_rx.events.times import Moment, to_millis
+from opencode_rx.events.types import Event, UsageEvent
+from opencode_rx.storage.backend import Backend
+from opencode_rx.storage.checks import (
+    check_amounts,
+    check_count,
+    check_marks,
+    check_name,
+    check_ttl,
+    lines_of,
+)
+from opencode_rx.storage.index.sessions import find_sessions, session_page
+from opencode_rx.storage.index.spend import all_calls, spend_rows
+from opencode_rx.storage.prune import Pruned, prune
+from opencode_rx.storage.reading import Reader
+from opencode_rx.storage.types import PAGE as PAGE, Append, Entry, Head, Record
 
 if TYPE_CHECKING:
     from reactivex import Observable
 
-PAGE = 1000
-PAGE_BYTES = 4 << 20
-RECHECK = 15.0  # nothing announces that a stream expired
-_LARGEST = 2**53  # exact in Redis's Lua and in JavaScript
 
+class Store:
+    """Keeps logs of events for any number of readers, and the small shared state that services need.
 
-class Store(ABC):
-    """Use it as `async with`, on one event loop."""
+    Get one from `stores.open`, and use it with `async with`, on one event loop. Every write is atomic, and is
+    applied once however often it is retried inside. A write that is cancelled, or that raises a plain
+    `StoreError`, may or may not have been applied. Names are any text of up to 4,096 characters.
 
-    shared = True  # whether other processes can open it too
+    Example:
+        async with stores.open("sqlite:///events.db") as store:
+            await store.append("team", events)
+            async for entry in store.follow("team"):
+                print(entry.seq, entry.event)
+    """
 
-    def __init__(self) -> None:
-        self._bells = Bells(self._watch)
-        self._pages: Shared[Page] = Shared()
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._reader = Reader(backend)
         self._revisions: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes can open the same store."""
+        return self.backend.shared
 
     async def __aenter__(self) -> Self:
         try:
-            await self.head("")  # a store that cannot be used says so now
+            await self.backend.open()
         except BaseException:
             await self.close()
             raise
@@ -51,8 +78,11 @@ class Store(ABC):
         await self.close()
 
     async def close(self) -> None:
-        """Fails those who wait on it. A back end also lets go of its files and connections."""
-        self._bells.close()
+        """Lets go of files and connections. Those who still wait on the store get a `StoreError`."""
+        try:
+            await self.backend.close()
+        finally:
+            self.backend.notifier.close()
 
     # Logs
 
@@ -63,33 +93,52 @@ class Store(ABC):
         *,
         batch: tuple[str, int] | None = None,
         fence: int | None = None,
+        marks: Mapping[str, tuple[str, str]] | None = None,
         end: bool = False,
         keep: int | None = None,
         ttl: float | None = None,
     ) -> int:
         """Adds all of `events` or none, numbered from 1 with no gap, and returns the last number.
 
-        `batch` is (writer, rising number), for a caller that retries. A number that the stream has seen
-        from that writer, or a lower one, adds nothing and returns what the writer's latest append did.
-        `fence` raises `ConflictError` if the stream has seen a higher one. To take a stream over, append
-        no events with the version of your lease as the fence, and only then read it.
-        `end` marks the end: followers finish, and more events raise `ConflictError`.
-        `keep` drops all but that many of the newest events. `ttl` deletes the stream in that many
-        seconds, unless another append comes first.
+        Args:
+            batch: A writer's name and a rising number, for a caller that retries. A number no higher than
+                that writer's last adds nothing, and returns what the writer's latest append did.
+            fence: Raises `ConflictError` if the stream has seen a higher fence. To take a stream over,
+                append no events with the version of your lease as the fence, and only then read it.
+            marks: Notes that are kept with the stream, as `{key: (expected, new)}`, where "" means absent.
+                Raises `MarksError` unless each is as expected. So several writers can store a fact once.
+            end: Ends the stream. Followers finish, and more events raise `ConflictError`.
+            keep: Drops all but that many of the newest events.
+            ttl: Deletes the stream in that many seconds, unless another append comes first.
         """
-        _check(stream, *batch[:1] if batch else (), ttl=ttl, fence=fence, keep=keep, batch=batch and batch[1])
+        check_name(stream)
+        check_count("fence", fence)
+        check_count("keep", keep)
+        check_ttl(ttl)
+        if batch:
+            check_name(batch[0])
+            check_count("batch", batch[1])
+        marks = dict(marks) if marks else {}
+        if marks:
+            check_marks(marks)
         events = list(events)
-        if wrong := [kind for kind in set(map(type, events)) if not issubclass(kind, BaseEvent)]:
-            raise OptionError(f"A stream holds events, not values of the type {wrong[0].__name__}.")
-        return await self._append(Append(stream, events, batch, fence, end, keep, ttl))
+        append = Append(stream, events, lines_of(events), batch, fence, marks, bool(end), keep, ttl)
+        return await self.backend.append(append)
 
     async def head(self, stream: str) -> Head:
-        """Where the stream stands. Its state is `new` if nothing was ever appended."""
-        _check(stream)
-        return (await self._read(stream, 0, 0)).head
+        """Returns where the stream stands. Its state is `new` if nothing was ever appended."""
+        check_name(stream)
+        return (await self.backend.read(stream, 0, 0)).head
+
+    async def marks(self, stream: str, keys: Iterable[str]) -> dict[str, str]:
+        """Returns those of the stream's marks that exist. A mark goes some time after its events do."""
+        check_name(stream)
+        wanted = dict.fromkeys(keys, ("", ""))
+        check_marks(wanted)
+        return await self.backend.marks(stream, list(wanted))
 
     async def read(self, stream: str, after: int | None = None) -> AsyncGenerator[Entry, None]:
-        """The entries after the cursor, up to the last one there was when reading began.
+        """Yields the entries after the cursor, up to the last one there was when reading began.
 
         None starts at the oldest that is kept. A number is exact: if the next event is gone, or the
         stream never got that far, it raises `CursorError`.
@@ -100,14 +149,25 @@ class Store(ABC):
                     yield entry
 
     async def follow(self, stream: str, after: int | None = None) -> AsyncGenerator[Entry, None]:
-        """Like `read`, then waits for more until the stream ends or is deleted. It need not exist yet."""
+        """Like `read`, and then waits for more until the stream ends or is deleted. It need not exist yet."""
         async with aclosing(self.pages(stream, after, follow=True)) as pages:
             async for page in pages:
                 for entry in page:
                     yield entry
 
+    def pages(
+        self, stream: str, after: int | None = None, *, follow: bool = False
+    ) -> AsyncGenerator[list[Entry], None]:
+        """Like `read` or `follow`, a list at a time. Followers share the lists, so do not change them.
+
+        A list has at most 1,000 entries, and ends with the event that takes it to 4 MiB.
+        """
+        check_name(stream)
+        check_count("after", after)
+        return self._reader.follow(stream, after) if follow else self._reader.read(stream, after)
+
     def observe(self, stream: str, after: int | None = None, *, follow: bool = True) -> "Observable[Event]":
-        """The events of `follow` as a cold observable, which keeps its consumer's pace."""
+        """Returns the events of `follow` as a cold observable, which keeps its consumer's pace."""
         from opencode_rx.rx.bridge import observe
 
         async def events() -> AsyncGenerator[list[Event], None]:
@@ -117,76 +177,115 @@ class Store(ABC):
 
         return observe(events, waits=True)
 
-    async def pages(
-        self, stream: str, after: int | None = None, *, follow: bool = False
-    ) -> AsyncGenerator[list[Entry], None]:
-        """`read` or `follow`, a list at a time. Followers share the lists, so do not change them."""
-        _check(stream, after=after)
-        if follow:
-            with self._bells.listen(f"s:{stream}") as bell:
-                while entries := await self._next(stream, after, bell):
-                    after = entries[-1].seq
-                    yield entries
-        else:
-            head, entries = await self._page(stream, after, PAGE)
-            while entries:
-                after = entries[-1].seq
-                yield entries
-                left = min(PAGE, head.last - after)
-                entries = (await self._page(stream, after, left)).entries if left else []
+    async def streams(
+        self, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> dict[str, Head]:
+        """Returns the heads of the open and ended streams whose names begin with `prefix`, in order of name.
 
-    async def _next(self, stream: str, after: int | None, bell: Bell) -> list[Entry]:
-        return (
-            await self._pages.run((stream, after), partial(self._await_page, stream, after, bell))
-        ).entries
-
-    async def _await_page(self, stream: str, after: int | None, bell: Bell) -> Page:
-        while True:
-            heard = bell.rings
-            page = await self._page(stream, after, PAGE)
-            if page.entries or page.head.ended:
-                return page
-            after = page.head.last  # from here on, an event that retention takes first is an error
-            await bell.wait(heard, RECHECK)
-
-    async def _page(self, stream: str, after: int | None, limit: int) -> Page:
-        page = await self._read(stream, after or 0, limit)
-        first, last = page.head.first, page.head.last
-        if after is not None and after > last:
-            raise CursorError(f"The stream {stream!r} ends at {last}, before the cursor {after}.")
-        if after is not None and after < first - 1:
-            raise CursorError(
-                f"Events {after + 1} to {first - 1} of the stream {stream!r} were dropped by retention "
-                f"or deletion. To go on without them, read after {first - 1}."
-            )
-        return page
-
-    async def streams(self, prefix: str = "") -> dict[str, Head]:
-        """The open and the ended streams whose names begin with `prefix`, in order of name."""
-        _check(prefix)
-        heads = await self._streams(prefix)
-        return {name: heads[name] for name in sorted(heads) if heads[name].state in ("open", "ended")}
+        For a page of them, give a `limit`, and the last name of the page before as `after`.
+        """
+        check_name(prefix)
+        check_name(after or "")
+        check_count("limit", limit)
+        heads: dict[str, Head] = {}
+        while limit is None or len(heads) < limit:
+            size = PAGE if limit is None else min(PAGE, limit - len(heads))
+            found = await self.backend.streams(prefix, after, size)
+            heads.update(found)
+            if len(found) < size:
+                break
+            after = next(reversed(found))
+        return heads
 
     async def delete_stream(self, stream: str) -> None:
-        """Drops its events. If the name is used again the numbers go on, so an old cursor cannot mislead."""
-        _check(stream)
-        await self._delete_stream(stream)
+        """Drops the stream's events, and the sessions that are in no other stream. Their spend stays.
+
+        Its head is kept for a week. If the name is used again in that time, the numbers go on.
+        """
+        check_name(stream)
+        await self.backend.trim(stream, None)
+
+    async def prune(self, before: Moment) -> Pruned:
+        """Removes the events, sessions and spend from before a time, and frees their space.
+
+        Each stream loses its events up to the first one that is not old, and is deleted if none is left.
+
+        Example:
+            await store.prune(timedelta(days=90))
+        """
+        return await prune(self.backend, to_millis(before))
+
+    # Sessions and spend. A time is a datetime, a date, a timedelta before now, or milliseconds since 1970.
+
+    async def sessions(
+        self,
+        *,
+        sort: SessionSort = "last",
+        descending: bool = True,
+        status: SessionStatus | None = None,
+        project: str | None = None,
+        origin: str | None = None,
+        search: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> SessionPage:
+        """Returns a page of the root sessions in all streams. `SessionQuery` explains the arguments.
+
+        Example:
+            page = await store.sessions(status="waiting")
+            more = await store.sessions(status="waiting", after=page.next) if page.next else None
+        """
+        query = SessionQuery(
+            sort=sort,
+            descending=descending,
+            status=status,
+            project=project,
+            origin=origin,
+            search=search,
+            since=_millis(since),
+            until=_millis(until),
+            limit=limit,
+            after=after,
+        )
+        return await self.backend.read_index(partial(session_page, query))
+
+    async def session(self, session_id: str) -> SessionRow | None:
+        """Returns one root session, or None if the store does not have it."""
+        check_name(session_id)
+        found = await self.backend.read_index(partial(find_sessions, [session_id]))
+        return found[0].row() if found and found[0].listed else None
+
+    async def spend(
+        self,
+        by: Iterable[SpendGroup] = ("day",),
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        zone: tzinfo | None = None,
+    ) -> list[SpendRow]:
+        """Returns what the model calls cost, a row for each group. `SpendQuery` explains the arguments.
+
+        Each call counts once, however many streams have it, and still counts when they are deleted.
+
+        Example:
+            for row in await store.spend(["day", "model"], since=timedelta(days=7)):
+                print(row.group, row.usage.cost_usd)
+        """
+        query = SpendQuery(by=by, since=_millis(since), until=_millis(until), zone=zone)
+        return await self.backend.read_index(partial(spend_rows, query))
 
     async def usage(self) -> list[UsageEvent]:
-        """Every model call ever appended, once a `call_id`. Spend outlives retention and deletion."""
-        calls: dict[str, UsageEvent] = {}
-        async for events in self._usage():
-            for event in cast(Iterable[UsageEvent], events):
-                known = calls.get(event.call_id)
-                if known is None or (known.usage.cost_usd is None and event.usage.cost_usd is not None):
-                    calls[event.call_id] = event
-        return list(calls.values())
+        """Returns the `usage` event of every model call, once, in order of time. `spend` sums them faster."""
+        return await self.backend.read_index(all_calls)
 
     # Records
 
     async def get(self, key: str) -> Record | None:
-        _check(key)
-        return await self._get(key)
+        """Returns the record, or None if there is none or it has expired."""
+        check_name(key)
+        return await self.backend.get(key)
 
     async def put(self, key: str, value: Any, *, version: int | None = None, ttl: float | None = None) -> int:
         """Stores a JSON value, for `ttl` seconds or for good, and returns its version.
@@ -194,22 +293,24 @@ class Store(ABC):
         With `version`, raises `ConflictError` unless the record has that version; 0 means that there is
         no record. A key's versions only ever rise, through deletion and expiry too.
         """
-        _check(key, version=version, ttl=ttl)
         try:
             data = msgspec.json.encode(value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise OptionError(f"The value for {key!r} is not JSON: {error}.") from error
-        return await self._swap(key, data, version, ttl)
+        return await self._put(key, data, version, ttl)
 
     async def delete(self, key: str, *, version: int | None = None) -> None:
         """Removes the record, if there is one. `version` is as for `put`."""
-        _check(key, version=version)
-        await self._swap(key, None, version, None)
+        await self._put(key, None, version, None)
 
-    async def _swap(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
-        if written := await self._write(key, data, version, ttl):
-            return written
-        raise ConflictError(f"The record {key!r} is not at version {version}. Read it again.")
+    async def _put(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
+        check_name(key)
+        check_count("version", version)
+        check_ttl(ttl)
+        written = await self.backend.put(key, data, version, ttl)
+        if not written:
+            raise ConflictError(f"The record {key!r} is not at version {version}. Read it again.")
+        return written
 
     async def update(self, key: str, change: Callable[[Any], Any], *, ttl: float | None = None) -> Any:
         """Stores and returns `change(value)`, which runs again if another writer gets in between.
@@ -218,10 +319,10 @@ class Store(ABC):
         """
 
         async def changed(record: Record | None) -> Any:
-            return change(record and record.value)
+            return change(record.value if record else None)
 
         written = await self.revise(key, changed, ttl=ttl)
-        return written and written.value
+        return written.value if written else None
 
     async def revise(
         self,
@@ -231,11 +332,16 @@ class Store(ABC):
         known: Record | None = None,
         ttl: float | None = None,
     ) -> Record | None:
-        """Like `update`, for a `change` that is async or needs the version. Returns the record as written."""
+        """Like `update`, for a `change` that is async or needs the version. Returns the record as written.
+
+        `change` returns the new value, None to delete, or the record that it was given to write nothing.
+        `known` is the record as you last saw it, which saves the first read. Callers in one process take
+        turns, so `change` must not revise the same key.
+        """
         async with self._revisions.setdefault(key, asyncio.Lock()):
             record = known or await self.get(key)
             while True:
-                value = await change(record)
+                value: object = await change(record)
                 if value is record:
                     return record
                 version = record.version if record else 0
@@ -248,79 +354,36 @@ class Store(ABC):
 
     async def changed(self, key: str, version: int) -> Record | None:
         """Waits until the record is no longer at `version` (0: absent), by expiry too, and returns it."""
-        _check(key, version=version)
-        with self._bells.listen(f"r:{key}") as bell:
+        check_name(key)
+        check_count("version", version)
+        with self.backend.notifier.listen(f"r:{key}") as bell:
             while True:
                 heard = bell.rings
-                record = await self._get(key)
+                record = await self.backend.get(key)
                 if (record.version if record else 0) != version:
                     return record
-                left = RECHECK if record is None or record.ttl is None else record.ttl + 0.001
-                await bell.wait(heard, min(left, RECHECK))
+                left = record.ttl if record else None
+                await bell.wait(heard, None if left is None else left + 0.001)
 
     async def records(self, prefix: str = "") -> list[Record]:
-        """The records whose keys begin with `prefix`, in order of key."""
-        _check(prefix)
-        return await self._records(prefix)
+        """Returns the records whose keys begin with `prefix`, in order of key."""
+        check_name(prefix)
+        return await self.backend.records(prefix)
 
     # Sums
 
     async def add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
         """Adds whole amounts to the account's sums, unless it has counted `entry`. Returns all its sums."""
-        _check(account, entry, *amounts)
-        if not all(type(amount) is int and abs(amount) <= _LARGEST for amount in amounts.values()):
-            raise OptionError("Amounts are whole numbers within 2**53: count money in a small unit.")
-        return await self._add(account, entry, amounts)
+        check_name(account)
+        check_name(entry)
+        check_amounts(amounts)
+        return await self.backend.add(account, entry, dict(amounts))
 
     async def totals(self, account: str) -> dict[str, int]:
-        _check(account)
-        return await self._totals(account)
-
-    # What a back end implements. After a write, in any process, it rings `s:STREAM` or `r:KEY` on `_bells`.
-
-    def _watch(self, topic: str) -> None:  # noqa: B027
-        """Told when `topic` enters or leaves `_bells.topics`."""
-
-    @abstractmethod
-    async def _append(self, append: Append) -> int: ...
-
-    @abstractmethod
-    async def _read(self, stream: str, after: int, limit: int) -> Page:
-        """At most `limit` of the kept entries past `after`. It may stop early, past `PAGE_BYTES`."""
-
-    @abstractmethod
-    async def _streams(self, prefix: str) -> dict[str, Head]: ...
-
-    @abstractmethod
-    async def _delete_stream(self, stream: str) -> None: ...
-
-    @abstractmethod
-    def _usage(self) -> AsyncIterator[Iterable[Event]]:
-        """The usage events, repeats allowed. Of a call's repeats, one that has a cost must be among them."""
-
-    @abstractmethod
-    async def _get(self, key: str) -> Record | None: ...
-
-    @abstractmethod
-    async def _write(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
-        """Sets the record, or deletes it for None. Returns a new version, or 0 if `version` is wrong."""
-
-    @abstractmethod
-    async def _records(self, prefix: str) -> list[Record]: ...
-
-    @abstractmethod
-    async def _add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]: ...
-
-    @abstractmethod
-    async def _totals(self, account: str) -> dict[str, int]: ...
+        """Returns the account's sums, by name."""
+        check_name(account)
+        return await self.backend.totals(account)
 
 
-def _check(*names: str, ttl: float | None = None, **counts: object) -> None:
-    for name in names:
-        if not isinstance(name, str) or len(name) > 4096 or name.encode(errors="replace").decode() != name:
-            raise OptionError(f"A name is valid Unicode of up to 4,096 characters, not {name!r:.60}.")
-    for what, count in counts.items():
-        if count is not None and not (type(count) is int and 0 <= count <= _LARGEST):
-            raise OptionError(f"`{what}` is a whole number from 0 to 2**53, not {count!r}.")
-    if ttl is not None and not 0 < ttl < 1e10:
-        raise OptionError(f"`ttl` is a positive number of seconds, or None for ever, not {ttl!r}.")
+def _millis(moment: Moment | None) -> int | None:
+    return None if moment is None else to_millis(moment)

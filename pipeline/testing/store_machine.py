@@ -11,16 +11,17 @@ from attrs import Factory, define
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from opencode_rx.errors import ConflictError, CursorError
+from opencode_rx.errors import ConflictError, CursorError, MarksError
 from opencode_rx.events.content import Scope
 from opencode_rx.events.types import Event, Title
 from opencode_rx.storage.base import Store
-from opencode_rx.storage.types import Head, Record, State
+from opencode_rx.storage.types import Head, Record, StreamState
 
 T = TypeVar("T")
 
 _names = st.sampled_from(["a", "a{é}"])
 _small = st.integers(0, 4)
+_mark = st.sampled_from(["", "", "1", "é 2"])
 _events = st.lists(st.builds(Title, st.just(Scope("s", "s")), st.none(), st.text(max_size=5)), max_size=4)
 _values = (
     st.none() | st.integers() | st.dictionaries(st.text(max_size=3), st.lists(st.booleans(), max_size=2))
@@ -31,15 +32,18 @@ _values = (
 class _Stream:
     events: list[Event] = Factory(list)  # all there ever were
     dropped: int = 0
-    state: State = "new"
+    state: StreamState = "new"
     fence: int = 0
     writers: dict[str, tuple[int, int]] = Factory(dict)
+    marks: dict[str, str] = Factory(dict)
 
     def head(self) -> Head:
         return Head(self.dropped + 1, len(self.events), self.state)
 
 
 class StoreMachine(RuleBasedStateMachine):
+    """Makes each call on the store and on the model, and compares what they answer."""
+
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._loop = asyncio.new_event_loop()
@@ -67,15 +71,25 @@ class StoreMachine(RuleBasedStateMachine):
         events=_events,
         batch=st.none() | st.tuples(_names, _small),
         fence=st.none() | _small,
+        marks=st.dictionaries(_names, st.tuples(_mark, _mark), max_size=2),
         end=st.sampled_from([False, False, False, True]),
         keep=st.none() | _small,
     )
     def append(self, name: str, events: list[Event], **options: Any) -> None:
         model, batch, fence = self._streams[name], options["batch"], options["fence"]
+        marks = options["marks"]
+        found = {key: model.marks.get(key, "") for key in marks}
+        different = {key: value for key, value in found.items() if value != marks[key][0]}
         call = self._store.append(self._at + name, events, **options)
         if batch and batch[0] in model.writers and batch[1] <= model.writers[batch[0]][0]:
             assert self._do(call) == model.writers[batch[0]][1]
-        elif (fence is not None and fence < model.fence) or (events and model.state == "ended"):
+        elif fence is not None and fence < model.fence:
+            self._refused(ConflictError, call)
+        elif different:
+            with pytest.raises(MarksError) as refusal:
+                self._do(call)
+            assert refusal.value.found == different
+        elif events and model.state == "ended":
             self._refused(ConflictError, call)
         else:
             model.events += events
@@ -85,8 +99,17 @@ class StoreMachine(RuleBasedStateMachine):
                 model.dropped = max(model.dropped, len(model.events) - options["keep"])
             if batch:
                 model.writers[batch[0]] = batch[1], len(model.events)
+            model.marks |= {key: new for key, (_, new) in marks.items()}
             assert self._do(call) == len(model.events)
         self.read(name, None)
+        self._check_marks(name)
+
+    def _check_marks(self, name: str) -> None:
+        model = self._streams[name]
+        expected = {key: value for key, value in model.marks.items() if value}
+        model.marks = self._do(self._store.marks(self._at + name, ["a", "a{é}"]))
+        # Once a stream has dropped events, its marks may go at any time.
+        assert model.marks.items() <= expected.items() if model.dropped else model.marks == expected
 
     @rule(name=_names, after=st.none() | st.integers(0, 12))
     def read(self, name: str, after: int | None) -> None:
@@ -105,8 +128,10 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(name=_names)
     def delete_stream(self, name: str) -> None:
         self._do(self._store.delete_stream(self._at + name))
-        if (model := self._streams[name]).state != "new":
-            model.state, model.dropped = "deleted", len(model.events)
+        model = self._streams[name]
+        if model.state != "new":
+            model.state, model.dropped, model.marks = "deleted", len(model.events), {}
+        self._check_marks(name)
 
     @rule(name=_names, value=_values, age=st.none() | _small, delete=st.booleans())
     def write(self, name: str, value: object, age: int | None, delete: bool) -> None:
@@ -123,7 +148,8 @@ class StoreMachine(RuleBasedStateMachine):
             self._do(call)
             self._records.pop(key, None)
         else:
-            self._records[key] = Record(key, value, written := self._do(call))
+            written = self._do(call)
+            self._records[key] = Record(key, value, written)
             assert written > versions[-1]
             versions.append(written)
         assert self._do(self._store.get(key)) == self._records.get(key)

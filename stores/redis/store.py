@@ -1,175 +1,248 @@
 """The store on Redis."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from itertools import count
 from secrets import token_hex
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, TypeVar
 
 import msgspec
+import redis.asyncio
+from redis.exceptions import ResponseError
 
 from opencode_rx.errors import OptionError, StoreError
-from opencode_rx.events.codec import from_json
-from opencode_rx.events.types import Event, UsageEvent
-from opencode_rx.storage.base import PAGE_BYTES, Store
-from opencode_rx.storage.types import Append, Head, Page, Record
-from opencode_rx.stores.redis import scripts
-from opencode_rx.stores.redis.connection import Argument, Client, Link, client_at
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.index.state import FACT_TYPES
+from opencode_rx.storage.index.table import IndexWork
+from opencode_rx.storage.notify import DELIVERY_BYTES
+from opencode_rx.storage.types import PAGE_BYTES, Append, Head, Page, Record, milliseconds
+from opencode_rx.stores.redis.connection import Client, Link, client_at
+from opencode_rx.stores.redis.format1 import FORMAT, RedisFormat1
 from opencode_rx.stores.redis.group import Group
 from opencode_rx.stores.redis.keys import Keys
 from opencode_rx.stores.redis.listener import Listener
+from opencode_rx.stores.redis.registry import Registry
+from opencode_rx.stores.redis.scripts import logs, records, registry
+from opencode_rx.stores.redis.scripts.script import Script
+from opencode_rx.stores.redis.table import RedisTable, transact
+from opencode_rx.stores.upgrading import UpgradingBackend
 
-FORMAT = 1
+T = TypeVar("T")
+
+_RECORDS_AT_ONCE = 500
 
 
 class Redis(Store):
-    """From a URL, or from your own asyncio client, which stays open when the store closes."""
+    """A store on Redis 7 or later, which any number of machines can share.
+
+    `client` is a URL, or your own `redis.asyncio` client, which stays open when the store closes. Every key
+    begins with `prefix`. `patience` and `create` are as for `stores.open`.
+    """
 
     def __init__(
         self,
-        client: str | Client,
+        client: str | redis.asyncio.Redis | redis.asyncio.RedisCluster,
         *,
         prefix: str = "opencode-rx",
         patience: float = 60.0,
         create: bool = True,
     ) -> None:
-        super().__init__()
+        self._redis = RedisBackend(client, prefix, patience, create)
+        super().__init__(self._redis)
+
+    def group(self, stream: str, name: str) -> Group:
+        """Returns the consumer group `name`, which begins at the stream's oldest event when first used."""
+        return self._redis.group(stream, name)
+
+
+class RedisBackend(UpgradingBackend):
+    """Redis knows a retried write by its caller and number, so each caller makes one call at a time."""
+
+    def __init__(self, client: str | Client, prefix: str, patience: float, create: bool) -> None:
+        super().__init__(create)
         self._owned = isinstance(client, str)
-        client, named = client_at(client) if isinstance(client, str) else (client, None)
+        if isinstance(client, str):
+            client, named = client_at(client)
+            prefix = named or prefix
         if not isinstance(client, Client):
             raise OptionError("A store is opened from a URL, or from a client of `redis.asyncio`.")
-        self._keys = Keys(named or prefix)
+        self._keys = Keys(prefix)
         self._link = Link(client, patience)
-        self._listener = Listener(self._link, self._keys, self._bells)
-        self._create, self._opened = create, False
-        # Redis recognises a repeat by its caller and number, so a caller makes one call at a time.
+        self._listener = Listener(self._link, self._keys, self.notifier)
+        self._registry = Registry(self._link, self._keys)
+        self._old = RedisFormat1(self._link, self._keys, self._registry)
+        self._reached = False
         self._numbers = count(1)
-        self._writer = token_hex(8)
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._idle_callers: list[str] = []
+        self._receipt_ms = milliseconds(min(patience, 1e9) + 600)  # it must outlast every retry
 
-    async def _open(self) -> None:
-        """Never retried: a wrong address should say so at once."""
-        mark = FORMAT if self._create else ""
-        found = await self._link.run(scripts.FORMAT, [self._keys.format], mark, retry=False)
-        if found not in (None, b"%d" % FORMAT):
+    async def _is_format_1(self) -> bool:
+        # The first call is not retried, so that a wrong address says so at once.
+        run = self._link.run if self._reached else self._link.run_once
+        found = await run(registry.FORMAT, [self._keys.format], FORMAT if self._create else None)
+        if found not in (None, b"1", b"%d" % FORMAT):
             raise StoreError(
                 f"The Redis store has format {found.decode(errors='replace')!r:.20}, "
                 f"and this release reads {FORMAT}. Upgrade opencode-rx."
             )
-        self._opened = True
+        self._reached = True
+        # A store that is empty has no format yet, and the upgrade before its first write gives it one.
+        return found == b"1" or (found is None and not self._create)
 
     async def close(self) -> None:
+        self._link.stop_waiting()
+        await self._registry.close()
         await self._link.batches.close()
-        await super().close()
         await self._listener.close()
         if self._owned:
             await self._link.client.aclose()
 
     def group(self, stream: str, name: str) -> Group:
-        """The consumer group `name`, which begins at the stream's oldest event when it is first used."""
-        return Group(self._link, self._keys, self._bells, stream, name)
+        return Group(self._link, self._keys, self.notifier, stream, name)
 
-    def _watch(self, topic: str) -> None:
+    def watch(self, topic: str) -> None:
         self._listener.reconsider(topic)
 
-    async def _run(self, script: str, keys: Sequence[str], *arguments: Argument) -> Any:
-        if not self._opened:
-            await self._open()
+    async def _run(self, script: Script, keys: Sequence[str], *arguments: object) -> Any:
+        if not self._reached:
+            await self._is_current()
         return await self._link.run(script, keys, *arguments)
 
-    async def _append(self, append: Append) -> int:
-        keys, channel = self._keys.stream(append.stream), self._keys.channel(f"s:{append.stream}")
-        async with self._turns.setdefault(append.stream, asyncio.Lock()):
-            arguments = _arguments(append, *append.batch or (self._writer, next(self._numbers)))
-            reply = await self._run(scripts.APPEND, keys, channel, "", *arguments)
-            if reply == b"unlisted":  # the list may be on another node; a name enters it before it has events
-                await self._run(scripts.LIST, [self._keys.streams], append.stream.encode())
-                reply = await self._run(scripts.APPEND, keys, channel, "listed", *arguments)
+    async def append(self, append: Append) -> int:
+        if not self._current:
+            await self._writable()
+        places = [place for place, event in enumerate(append.events, 1) if event.type in FACT_TYPES]
+        held = self._registry.hold(append.stream)
+        try:
+            async with held.turn:
+                arguments = self._append_arguments(append, places)
+                reply = b"unregistered"
+                if held.deadline and held.ttl == append.ttl:
+                    reply = await self._link.run(
+                        logs.APPEND, held.keys, held.channel, held.deadline, False, *arguments
+                    )
+                while reply == b"unregistered":
+                    await self._registry.register(append.stream, append.ttl)
+                    reply = await self._link.run(
+                        logs.APPEND, held.keys, held.channel, held.deadline, True, *arguments
+                    )
+        finally:
+            self._registry.let_go(append.stream, left_facts=bool(places))
         if isinstance(reply, int):
             return reply
-        raise append.refusal(reply.decode())
+        raise _refusal(append, reply)
 
-    async def _read(self, stream: str, after: int, limit: int) -> Page:
-        first, last, state, lines = await self._run(
-            scripts.READ, self._keys.stream(stream), after, limit, PAGE_BYTES
-        )
-        return Page.parse(after, Head(first, last, state.decode()), lines.splitlines())
+    def _append_arguments(self, append: Append, places: list[int]) -> list[object]:
+        writer, number = append.batch or (None, next(self._numbers))
+        rules = append.fence, append.end, append.keep, append.ttl and milliseconds(append.ttl)
+        lines = [line.decode() for line in append.lines]
+        marks = [list(append.marks), *zip(*append.marks.values(), strict=True)] if append.marks else None
+        deliver = 0 < sum(map(len, append.lines)) <= DELIVERY_BYTES
+        return [writer, number, self._receipt_ms, *rules, lines, places, marks, deliver]
 
-    async def _names(self, index: str, prefix: str) -> AsyncIterator[list[str]]:
-        low, high = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
-        while names := await self._run(scripts.NAMES, [index], low, high):
-            low = b"(" + names[-1]
-            yield [name.decode() for name in names]
+    async def read(self, stream: str, after: int, limit: int) -> Page:
+        reply = await self._run(logs.READ, self._keys.stream(stream)[:2], after, limit, PAGE_BYTES)
+        if reply == b"missing":
+            raise StoreError(f"Events of the stream {stream!r} are missing: evicted, or deleted by hand.")
+        first, last, state, joined = reply
+        return Page(Head(first, last, state.decode()), joined.split(b"\x1e") if joined else [])
 
-    async def _streams(self, prefix: str) -> dict[str, Head]:
+    async def marks(self, stream: str, keys: Sequence[str]) -> dict[str, str]:
+        found = await self._run(logs.MARKS, self._keys.stream(stream), keys)
+        return {key: value.decode() for key, value in zip(keys, found, strict=True) if value}
+
+    async def streams(self, prefix: str, after: str | None, limit: int) -> dict[str, Head]:
+        if not self._reached:
+            await self._is_current()
         heads: dict[str, Head] = {}
-        async for names in self._names(self._keys.streams, prefix):
-            heads.update(zip(names, await asyncio.gather(*map(self.head, names)), strict=True))
+        while len(heads) < limit:
+            # A stream that has expired is listed until the next sweep.
+            names = await self._registry.names(self._keys.streams, prefix, after, limit)
+            pages = await asyncio.gather(*[self.read(name, 0, 0) for name in names])
+            for name, (head, _) in zip(names, pages, strict=True):
+                if head.state in ("open", "ended") and len(heads) < limit:
+                    heads[name] = head
+            if len(names) < limit:
+                break
+            after = names[-1]
         return heads
 
-    async def _delete_stream(self, stream: str) -> None:
-        await self._run(scripts.DELETE, self._keys.stream(stream), self._keys.channel(f"s:{stream}"))
+    async def trim(self, stream: str, first: int | None) -> None:
+        await self._writable()
+        self._registry.hold(stream)
+        try:
+            await self._registry.register(stream, None)  # so that a kill cannot skip the tidying up
+            channel = self._keys.channel(f"s:{stream}")
+            if await self._link.run(logs.TRIM, self._keys.stream(stream), channel, first):
+                await self._registry.tidy_after_deletion(stream)
+        finally:
+            self._registry.let_go(stream, left_facts=False)
 
-    async def _usage(self) -> AsyncIterator[list[Event]]:
-        async for names in self._names(self._keys.streams, ""):
-            for events in await asyncio.gather(*map(self._calls, names)):
-                yield events
+    async def forget_deleted(self) -> None:
+        await self._writable()
+        await self._registry.forget_deleted()
 
-    async def _calls(self, stream: str) -> list[Event]:
-        events: list[Event] = []
-        cursor = None
-        while cursor != b"0":
-            cursor, fields = await self._run(scripts.USAGE, self._keys.stream(stream), cursor or 0)
-            events += map(from_json, fields[1::2])
-        return events
+    async def _read_index(self, work: IndexWork[T]) -> T:
+        try:
+            await self._registry.settle()
+        except StoreError as error:
+            if not isinstance(error.__cause__, ResponseError):
+                raise
+            # A Redis that is full, or a user who may only read, still gets an answer.
+            logging.getLogger("opencode_rx").warning("The latest events may be missing here. %s", error)
+        return await work(RedisTable(self._link, self._keys))
 
-    async def _get(self, key: str) -> Record | None:
-        return next(iter(await self._fetch([key])), None)
+    async def _write_index(self, work: IndexWork[T]) -> T:
+        await self._registry.settle()
+        return await transact(self._link, self._keys, work)
 
-    async def _records(self, prefix: str) -> list[Record]:
-        return [r async for keys in self._names(self._keys.records, prefix) for r in await self._fetch(keys)]
+    async def get(self, key: str) -> Record | None:
+        found = await self._fetch([key])
+        return found[0] if found else None
+
+    async def records(self, prefix: str) -> list[Record]:
+        found: list[Record] = []
+        after = None
+        while True:
+            keys = await self._registry.names(self._keys.records, prefix, after, _RECORDS_AT_ONCE)
+            found += await self._fetch(keys) if keys else []
+            if len(keys) < _RECORDS_AT_ONCE:
+                return found
+            after = keys[-1]
 
     async def _fetch(self, keys: list[str]) -> list[Record]:
-        found = await self._run(scripts.GET, [self._keys.record(key) for key in keys])
+        found = await self._run(records.GET, [self._keys.record(key) for key in keys])
         return [
             Record(key, msgspec.json.decode(data), int(version), None if left < 0 else left / 1000)
             for key, (data, version, left) in zip(keys, found, strict=True)
             if data is not None
         ]
 
-    async def _write(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
+    async def put(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
         caller = self._idle_callers.pop() if self._idle_callers else token_hex(8)
-        what = key.encode(), data or "", next(self._numbers), _optional(version), _milliseconds(ttl)
-        keys, channel = self._keys.write(key, caller), self._keys.channel(f"r:{key}")
-        written: int = await self._run(scripts.WRITE, keys, channel, *what)
+        keys, channel = self._keys.put(key, caller), self._keys.channel(f"r:{key}")
+        what = key, data and data.decode(), next(self._numbers), version, ttl and milliseconds(ttl)
+        written: int = await self._run(records.PUT, keys, channel, *what, self._receipt_ms)
         self._idle_callers.append(caller)
         return written
 
-    async def _add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
-        pairs: list[Argument] = [part for name, amount in amounts.items() for part in (name.encode(), amount)]
-        return _sums(await self._run(scripts.ADD, self._keys.account(account), entry.encode(), *pairs))
+    async def add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
+        return _sums(await self._run(records.ADD, self._keys.account(account), entry, amounts))
 
-    async def _totals(self, account: str) -> dict[str, int]:
-        return _sums(await self._run(scripts.ADD, self._keys.account(account)))
-
-
-def _arguments(append: Append, writer: str, batch: int) -> list[Argument]:
-    rules = _optional(append.fence), "1" * append.end, _optional(append.keep), _milliseconds(append.ttl)
-    arguments: list[Argument] = [writer.encode(), batch, *rules, len(append.events), *append.lines()]
-    for place, event in enumerate(append.events, 1):
-        if type(event) is UsageEvent:
-            arguments += event.call_id.encode(), place, "1" * (event.usage.cost_usd is not None)
-    return arguments
+    async def totals(self, account: str) -> dict[str, int]:
+        return _sums(await self._run(records.ADD, self._keys.account(account)))
 
 
-def _optional(number: int | None) -> Argument:
-    return "" if number is None else number
-
-
-def _milliseconds(ttl: float | None) -> Argument:
-    return "" if ttl is None else max(1, round(ttl * 1000))
+def _refusal(append: Append, reply: bytes | list[bytes]) -> StoreError:
+    if isinstance(reply, list):
+        found = dict(zip(append.marks, map(bytes.decode, reply), strict=True))
+        return append.marked({key: value for key, value in found.items() if value != append.marks[key][0]})
+    if reply == b"fenced":
+        return append.fenced()
+    if reply == b"ended":
+        return append.too_late()
+    return StoreError("Redis refused: this user may not publish on the channels of the store's prefix.")
 
 
 def _sums(fields: list[bytes]) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The database file, used from asyncio. Reading has a lane of its own, so it never waits for a lock."""
+"""Connections to the database file, each in a thread of its own, used from asyncio."""
 
 import asyncio
 import os
@@ -6,14 +6,13 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from sqlite_utils import Database
-
 from opencode_rx.errors import StoreError
 from opencode_rx.stores.batching import Batches
-from opencode_rx.stores.sqlite.schema import FORMAT, migrations, stored_format
+from opencode_rx.stores.sqlite.format import stored_format
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -22,7 +21,7 @@ _BEGIN = {"read": "BEGIN", "write": "BEGIN IMMEDIATE"}
 _SMALLEST = 512  # SQLite takes a file of one byte for an empty database, and would overwrite it
 
 
-class Lane:
+class Worker:
     """A connection and its thread. Work that arrives together shares one transaction."""
 
     def __init__(self, job: Literal["read", "write"], path: str, patience: float, create: bool) -> None:
@@ -34,9 +33,22 @@ class Lane:
         )
 
     async def run(self, work: Work[T]) -> T:
-        """Returns once a write is on disk. `work` may raise `StoreError`, but only before it has written."""
+        """Runs `work` in a transaction, and returns once what it wrote is on disk."""
         outcome: T = await self._batches.call(work)
         return outcome
+
+    async def run_alone(self, work: Work[T]) -> T:
+        """Runs work that cannot be inside a transaction."""
+
+        def alone() -> T:
+            try:
+                return self._patiently(partial(work, self._connected()))
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from error
+
+        if self._batches.closed:
+            raise StoreError("The store is closed.")
+        return await asyncio.wrap_future(self._thread.submit(alone))
 
     async def close(self) -> None:
         if not self._batches.closed:
@@ -47,20 +59,19 @@ class Lane:
 
     def _transact(self, works: list[Work[Any]]) -> list[Any]:
         try:
-            connection = self._connection = self._connection or self._connect()
-            # The whole of it: a read takes its lock at its first query, and waits for a crash's recovery.
-            return self._patiently(lambda: self._once(works, connection))
-        except (OverflowError, sqlite3.DataError) as error:  # one caller's value, so the rest go on
-            if len(works) == 1:
-                return [self._failure(error)]
-            return [self._transact([work])[0] for work in works]
-        except (sqlite3.Error, OSError) as error:
+            # All of it is tried again, since a read takes its lock only at its first query.
+            return self._patiently(partial(self._once, works, self._connected()))
+        except (sqlite3.OperationalError, OSError) as error:
             return [self._failure(error)] * len(works)
+        except Exception as error:
+            if len(works) > 1:  # it may be one caller's fault, which must not fail the rest
+                return [self._transact([work])[0] for work in works]
+            return [self._failure(error) if isinstance(error, sqlite3.Error | OverflowError) else error]
 
     def _once(self, works: list[Work[Any]], connection: sqlite3.Connection) -> list[Any]:
         with connection:
             connection.execute(_BEGIN[self._job])
-            return [_attempt(work, connection) for work in works]
+            return [work(connection) for work in works]
 
     def _failure(self, cause: Exception) -> StoreError:
         error = StoreError(f"SQLite cannot {self._job} {self._path}: {cause}.")
@@ -68,7 +79,11 @@ class Lane:
         return error
 
     def _patiently(self, step: Callable[[], T]) -> T:
-        """SQLite's own wait backs off to 100 ms, which starves a writer, and it skips a change of journal."""
+        """Tries `step` again for as long as the file is locked, up to the patience.
+
+        SQLite's own wait backs off to 100 ms, which starves a writer, and does not cover a change of
+        journal. This runs in a thread, so it cannot use the event loop's `retry`.
+        """
         deadline = time.monotonic() + self._patience
         while True:
             try:
@@ -79,6 +94,10 @@ class Lane:
                 if self._batches.closed:
                     raise StoreError("The store is closed.") from error
                 time.sleep(0.001)
+
+    def _connected(self) -> sqlite3.Connection:
+        self._connection = self._connection or self._connect()
+        return self._connection
 
     def _connect(self) -> sqlite3.Connection:
         path = Path(self._path)
@@ -98,20 +117,18 @@ class Lane:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        db = Database(connection, execute_plugins=False)
-        found = stored_format(db, self._path)
-        if not (found or self._create):
+        is_empty = stored_format(self._path, connection) == 0
+        if is_empty and not self._create:
             raise StoreError(f"There is no store at {self._path}: the file is empty.")
-        db.enable_wal()
-        db.execute("PRAGMA synchronous = FULL")
-        if found < FORMAT:
+        if is_empty:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that a prune can shrink the file
+        if self._job == "write" or is_empty:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            connection.execute("PRAGMA synchronous = FULL")
+        if is_empty:
+            from opencode_rx.stores.sqlite.schema import migrate  # slow to import, and seldom needed
+
             with connection:
-                db.execute("BEGIN IMMEDIATE")  # of two first opens, the second finds nothing left to do
-                migrations.apply(db)
-
-
-def _attempt(work: Work[T], connection: sqlite3.Connection) -> T | Exception:
-    try:
-        return work(connection)
-    except StoreError as refusal:
-        return refusal
+                connection.execute("BEGIN IMMEDIATE")
+                if stored_format(self._path, connection) == 0:  # another process may have been first
+                    migrate(connection)

@@ -1,12 +1,16 @@
-"""Records and sums in SQL. Each function runs inside a transaction, off the event loop."""
+"""Records and sums in SQL.
+
+Each function carries out the `Backend` method of its name, inside a transaction and off the event loop.
+"""
 
 from collections.abc import Mapping
 from sqlite3 import Connection
 
 import msgspec
 
-from opencode_rx.storage.types import Record
-from opencode_rx.stores.sqlite.logs import announce, deadline, now, starting
+from opencode_rx.storage.types import Record, milliseconds, now
+from opencode_rx.stores.sqlite.changes import announce
+from opencode_rx.stores.sqlite.statements import starting
 
 _LIVE = """
     SELECT key, value, version, (expires_at - :now) / 1000.0 FROM records
@@ -23,28 +27,30 @@ def get(key: str, db: Connection) -> Record | None:
     return _record(*row) if row else None
 
 
-def listed(prefix: str, db: Connection) -> list[Record]:
+def records(prefix: str, db: Connection) -> list[Record]:
     query = f"{_LIVE} AND key >= :low AND key < CAST(:high AS TEXT) ORDER BY key"
-    return [_record(*row) for row in db.execute(query, starting(prefix))]
+    return [_record(*row) for row in db.execute(query, starting(prefix) | {"now": now()})]
 
 
-def write(key: str, data: bytes | None, version: int | None, ttl: float | None, db: Connection) -> int:
+def put(key: str, data: bytes | None, version: int | None, ttl: float | None, db: Connection) -> int:
     db.execute("DELETE FROM records WHERE expires_at <= ?", [now()])
     (current,) = db.execute("SELECT version FROM records WHERE key = ?", [key]).fetchone() or (0,)
     if version not in (None, current):
         return 0
-    written = announce(db, f"r:{key}")
+    written = announce(db, [f"r:{key}"])
     if data is None:
         db.execute("DELETE FROM records WHERE key = ?", [key])
     else:
-        db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", [key, data.decode(), written, deadline(ttl)])
+        expires_at = None if ttl is None else now() + milliseconds(ttl)
+        db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", [key, data.decode(), written, expires_at])
     return written
 
 
 def add(account: str, entry: str, amounts: Mapping[str, int], db: Connection) -> dict[str, int]:
     if db.execute("INSERT OR IGNORE INTO counted VALUES (?, ?)", [account, entry]).rowcount:
         db.executemany(
-            "INSERT INTO sums VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET total = total + excluded.total",
+            """INSERT INTO sums VALUES (?, ?, ?)
+            ON CONFLICT (account, name) DO UPDATE SET total = total + excluded.total""",
             [(account, *amount) for amount in amounts.items()],
         )
     return totals(account, db)

@@ -2,82 +2,150 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import partial
+from sqlite3 import Connection
+from typing import TypeVar
 
 from opencode_rx.errors import StoreError
-from opencode_rx.events.codec import from_json
-from opencode_rx.events.types import Event
 from opencode_rx.storage.base import Store
-from opencode_rx.storage.types import Append, Head, Page, Record
-from opencode_rx.stores.sqlite import logs, records
-from opencode_rx.stores.sqlite.connection import Lane
+from opencode_rx.storage.index.table import IndexWork
+from opencode_rx.storage.types import Append, Head, Page, Record, now
+from opencode_rx.stores.batching import Batches
+from opencode_rx.stores.sqlite import changes, logs, records, retention
+from opencode_rx.stores.sqlite.appends import append_all
+from opencode_rx.stores.sqlite.connection import Worker
+from opencode_rx.stores.sqlite.format import stored_format
+from opencode_rx.stores.sqlite.format1 import SQLiteFormat1
+from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
+from opencode_rx.stores.upgrading import UpgradingBackend
 
-_POLL = 0.01  # SQLite cannot tell us of another process's write
+T = TypeVar("T")
+
+_POLL = 0.01
 
 
 class SQLite(Store):
+    """A store in one SQLite file, which the processes of one machine can share.
+
+    `patience` and `create` are as for `stores.open`.
+    """
+
     def __init__(self, path: str | os.PathLike[str], *, patience: float = 60.0, create: bool = True) -> None:
-        super().__init__()
-        self._reader = Lane("read", os.fspath(path), patience, create)
-        self._writer = Lane("write", os.fspath(path), patience, create)
+        super().__init__(SQLiteBackend(os.path.abspath(path), patience, create))
+
+
+class SQLiteBackend(UpgradingBackend):
+    """It has three connections, so that a follower waits neither for a lock nor for a long report."""
+
+    def __init__(self, path: str, patience: float, create: bool) -> None:
+        super().__init__(create)
+        self._path = path
+        self._reader = Worker("read", path, patience, create)
+        self._reporter = Worker("read", path, patience, create)
+        self._writer = Worker("write", path, patience, create)
+        self._old = SQLiteFormat1(self._reader, self._writer)
+        self._appends: Batches[Append] = Batches(self._append_all)
+        self._reads: Batches[tuple[str, int, int]] = Batches(
+            lambda requests: self._reader.run(partial(logs.read_all, requests))
+        )
         self._poller: asyncio.Task[None] | None = None
+
+    async def _is_format_1(self) -> bool:
+        return await self._reader.run(partial(stored_format, self._path)) == 1
 
     async def close(self) -> None:
         if self._poller:
             self._poller.cancel()
-        await self._reader.close()
-        await super().close()
-        await self._writer.close()
+        for each in (self._reader, self._reporter, self._writer, self._reads, self._appends):
+            await each.close()
 
-    def _watch(self, topic: str) -> None:
-        if self._bells.topics and (self._poller is None or self._poller.done()):
+    def watch(self, topic: str) -> None:
+        if self.notifier.topics and (self._poller is None or self._poller.done()):
             self._poller = asyncio.create_task(self._poll())
 
     async def _poll(self) -> None:
+        """Tells the notifier of other processes' writes, for as long as anyone waits."""
         latest = None
-        while self._bells.topics:
-            topics = None
-            with suppress(StoreError):  # all wake, and meet the error themselves
-                latest, topics = await self._reader.run(partial(logs.changes, latest))
-            for topic in self._bells.topics if topics is None else topics:
-                self._bells.ring(topic)
+        while self.notifier.topics:
+            try:
+                latest, topics, heads = await self._reader.run(partial(self._news, latest))
+            except StoreError:
+                topics = None  # everyone looks, and meets the error
+            if topics is None:
+                self.notifier.anything_changed()
+            for topic in topics or ():
+                if topic in heads:
+                    self.notifier.stream_changed(topic[2:], Page(heads[topic], []))
+                else:
+                    self.notifier.topic_changed(topic)
             await asyncio.sleep(_POLL)
 
-    async def _append(self, append: Append) -> int:
-        last = await self._writer.run(partial(logs.append, append, append.lines()))
-        self._bells.ring(f"s:{append.stream}")
+    def _news(self, after: int | None, db: Connection) -> tuple[int, list[str] | None, dict[str, Head]]:
+        """Returns the latest change and the changed topics. Heads spare a read to who is up to date."""
+        latest = changes.latest(db)
+        topics = changes.topics_between(db, after, latest)
+        followed = [topic[2:] for topic in topics or () if topic[0] == "s" and topic in self.notifier.topics]
+        return latest, topics, {f"s:{name}": row.head for name, row in logs.stream_rows(followed, db).items()}
+
+    async def append(self, append: Append) -> int:
+        last: int = await self._appends.call(append)
         return last
 
-    async def _read(self, stream: str, after: int, limit: int) -> Page:
-        return Page.parse(after, *await self._reader.run(partial(logs.read, stream, after, limit)))
+    async def _append_all(self, appends: list[Append]) -> list[int | Exception]:
+        await self._writable()
+        outcomes = await self._writer.run(partial(append_all, appends))
+        for append, outcome in zip(appends, outcomes, strict=True):
+            if isinstance(outcome, Page):
+                self.notifier.stream_changed(append.stream, outcome)
+        return [outcome.head.last if isinstance(outcome, Page) else outcome for outcome in outcomes]
 
-    async def _streams(self, prefix: str) -> dict[str, Head]:
-        return await self._reader.run(partial(logs.heads, prefix))
+    async def read(self, stream: str, after: int, limit: int) -> Page:
+        page: Page = await self._reads.call((stream, after, limit))
+        return page
 
-    async def _delete_stream(self, stream: str) -> None:
-        await self._writer.run(partial(logs.delete, stream))
+    async def marks(self, stream: str, keys: Sequence[str]) -> dict[str, str]:
+        if not await self._is_current():
+            return {}
+        return await self._reader.run(partial(logs.marks, stream, keys))
 
-    async def _usage(self) -> AsyncIterator[list[Event]]:
-        after = 0
-        while rows := await self._reader.run(partial(logs.calls, after)):
-            after = rows[-1][0]
-            yield [from_json(line) for _, line in rows]
+    async def streams(self, prefix: str, after: str | None, limit: int) -> dict[str, Head]:
+        return await self._reader.run(partial(logs.listed, prefix, after, limit))
 
-    async def _get(self, key: str) -> Record | None:
+    async def trim(self, stream: str, first: int | None) -> None:
+        await self._writable()
+        await self._writer.run(partial(retention.trim, stream, first))
+        self.notifier.stream_changed(stream)
+
+    async def forget_deleted(self) -> None:
+        await self._writable()
+        await self._writer.run(retention.forget_deleted)
+
+    async def compact(self) -> None:
+        while await self._writer.run_alone(retention.shrink):
+            await asyncio.sleep(_POLL)  # another process may be waiting to write
+
+    async def _read_index(self, work: IndexWork[T]) -> T:
+        if await self._reporter.run(retention.needs_sweep):
+            await self._writer.run(lambda db: retention.sweep(now(), db))
+        return await self._reporter.run(lambda db: run_now(work(SQLiteTable(db))))
+
+    async def _write_index(self, work: IndexWork[T]) -> T:
+        return await self._writer.run(lambda db: run_now(work(SQLiteTable(db))))
+
+    async def get(self, key: str) -> Record | None:
         return await self._reader.run(partial(records.get, key))
 
-    async def _write(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
-        written = await self._writer.run(partial(records.write, key, data, version, ttl))
-        self._bells.ring(f"r:{key}")
+    async def put(self, key: str, data: bytes | None, version: int | None, ttl: float | None) -> int:
+        written = await self._writer.run(partial(records.put, key, data, version, ttl))
+        self.notifier.record_changed(key)
         return written
 
-    async def _records(self, prefix: str) -> list[Record]:
-        return await self._reader.run(partial(records.listed, prefix))
+    async def records(self, prefix: str) -> list[Record]:
+        return await self._reader.run(partial(records.records, prefix))
 
-    async def _add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
-        return await self._writer.run(partial(records.add, account, entry, dict(amounts)))
+    async def add(self, account: str, entry: str, amounts: Mapping[str, int]) -> dict[str, int]:
+        return await self._writer.run(partial(records.add, account, entry, amounts))
 
-    async def _totals(self, account: str) -> dict[str, int]:
+    async def totals(self, account: str) -> dict[str, int]:
         return await self._reader.run(partial(records.totals, account))

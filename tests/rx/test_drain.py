@@ -113,9 +113,9 @@ async def test_a_stuck_sink_of_a_live_source_fails_alone_and_at_once(caplog):
 
 async def test_a_log_that_fell_too_far_behind_is_not_marked_as_ended():
     class Slow(stores.Memory):
-        async def _append(self, append):
+        async def append(self, *arguments, **options):
             await asyncio.sleep(0.1)
-            return await super()._append(append)
+            return await super().append(*arguments, **options)
 
     source, task = await live(sinks.Log(store := Slow(), "s", end=True), limit=10)
     for event in titles(*range(100)):

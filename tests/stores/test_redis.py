@@ -69,9 +69,11 @@ async def test_a_password_and_tls(tmp_path):
 
 async def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     async with RedisServer(tmp_path) as server:
-        await server.client.set("opencode-rx:{store}:format", 2)
-        with pytest.raises(oc.StoreError, match=r"format '2'.*Upgrade"):
-            await stores.open(server.url).append("s", titles("a"))
+        await server.client.set("opencode-rx:{store}:format", 3)
+        store = stores.open(server.url)
+        with pytest.raises(oc.StoreError, match=r"format '3'.*Upgrade"):
+            await store.append("s", titles("a"))
+        await store.close()
         assert await server.client.dbsize() == 1
 
 
@@ -87,7 +89,9 @@ async def test_a_thousand_followers_share_a_few_connections_and_reads(tmp_path):
         await asyncio.gather(*[store.append(name, titles(name), end=True) for name in set(names)])
         assert await followers == [[(1, *titles(name))] for name in names]
         assert (await server.client.info())["total_connections_received"] <= 10
-        assert (await server.client.info("commandstats"))["cmdstat_xrange"]["calls"] == 1001
+        commands = await server.client.info("commandstats")
+        assert commands.get("cmdstat_xrange", {"calls": 0})["calls"] <= 1002
+        assert commands["cmdstat_evalsha"]["calls"] < 500
         await until(lambda: subscribed(0))
 
 

@@ -16,10 +16,10 @@ DURABLE = "--appendonly", "yes", "--appendfsync", "always"
 
 
 class Lossy:
-    """A proxy that lets a script run, and then hangs up in place of its reply."""
+    """A proxy that lets a write through, and then hangs up in place of its reply."""
 
     def __init__(self, port):
-        self.port, self.to_drop, self.meanwhile = port, 0, None
+        self.port, self.to_drop, self.meanwhile, self.wrote = port, 0, None, False
 
     async def serve(self, from_client, to_client):
         from_redis, to_redis = await asyncio.open_connection("127.0.0.1", self.port)
@@ -27,12 +27,13 @@ class Lossy:
         async def requests():
             with closing(to_redis), suppress(OSError):
                 while data := await from_client.read(1 << 16):
+                    self.wrote = b":receipt:" in data
                     to_redis.write(data)
 
         forwarding = asyncio.create_task(requests())
         with closing(to_client):
             while reply := await from_redis.read(1 << 16):
-                if self.to_drop and reply[:1] == b":":
+                if self.to_drop and b"\r\n:" in reply and self.wrote:
                     self.to_drop -= 1
                     await (self.meanwhile() if self.meanwhile else asyncio.sleep(0))
                     break

@@ -59,7 +59,7 @@ async def test_retention_frees_the_rows(path):
 
 async def newer(path):
     async with stores.SQLite(path):
-        sql(path, "PRAGMA user_version = 2")
+        sql(path, "PRAGMA user_version = 3")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ async def newer(path):
         (lambda path: path.write_text("x"), "not a database"),
         (lambda path: path.write_text("my notes\n" * 500), "not a database"),
         (lambda path: sql(path, "CREATE TABLE events (mine)"), "another application's"),
-        (newer, "format 2.*Upgrade"),
+        (newer, "format 3.*Upgrade"),
     ],
 )
 async def test_a_file_that_is_not_ours_to_write_is_refused_and_left_alone(path, make, cause):
@@ -124,7 +124,7 @@ async def test_a_locked_file_is_waited_for_while_the_loop_and_readers_go_on(path
     ("event", "error"),
     [
         (oc.Ui(CHILD, 1, "id", "c", {"x": object()}), oc.FormatError),
-        (oc.Title(CHILD, 2**70, "a time that no column holds"), oc.StoreError),
+        (oc.Title(CHILD, 2**70, "a time that no column holds"), oc.FormatError),
     ],
 )
 async def test_an_event_that_cannot_be_stored_fails_alone(path, event, error):

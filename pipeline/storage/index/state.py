@@ -1,0 +1,153 @@
+"""How a root session stands, and how each event changes that.
+
+Events can come twice, and old turns can come after new ones, as when history is brought in. So each part of
+the state remembers the time of the event that set it, and an older event leaves it alone.
+"""
+
+from typing import Any, get_args
+
+import msgspec
+from attrs import asdict
+
+from opencode_rx.events import types as ev
+from opencode_rx.events.codec import to_dict
+from opencode_rx.events.rows import SessionRow, SessionSort, SessionStatus, escaped, position
+from opencode_rx.storage.index import keys
+from opencode_rx.storage.totals import Totals, total, usage_of
+
+# The events that the index takes notice of.
+Fact = (
+    ev.TurnStarted | ev.StepStarted | ev.Result | ev.Title | ev.TodoListUpdated | ev.Ask | ev.Settled
+) | ev.UsageEvent
+FACT_TYPES = frozenset(kind.type for kind in get_args(Fact))
+
+_SORTS = get_args(SessionSort)
+_SETTLED_KEPT = 100
+
+
+class IndexedSession(msgspec.Struct, omit_defaults=True):
+    """The value under `session/ID`.
+
+    A session is listed while a log has its events, or if `sinks.State` keeps it. After that, only what
+    its spend is reported by remains.
+    """
+
+    id: str
+    origin: str
+    project: str | None = None
+    started: int | None = None
+    last: int | None = None
+    totals: Totals = msgspec.field(default_factory=lambda: total([]))
+    # For each stream: the cursor before the session's first event there, and the last number applied.
+    logs: dict[str, tuple[int, int]] = {}
+    kept: bool = False
+    status: SessionStatus = "idle"
+    status_at: int | None = None
+    turn_id: str | None = None
+    title: str | None = None
+    title_at: int | None = None
+    todos: list[dict[str, Any]] = []
+    todos_at: int | None = None
+    asks: dict[str, dict[str, Any]] = {}  # the open ones, by request id
+    settled: list[str] = []  # the latest request ids that were settled in this turn
+    asks_closed_at: int | None = None
+    counted: set[str] = set()  # calls that are in `totals` because format 1 had summed them
+
+    @property
+    def listed(self) -> bool:
+        return self.kept or bool(self.logs)
+
+    def row(self) -> SessionRow:
+        """Returns the session as a list shows it."""
+        status = "waiting" if self.asks else self.status
+        logs = tuple((stream, after) for stream, (after, _) in self.logs.items())
+        usage = usage_of(self.totals)
+        return SessionRow(
+            self.id, self.title, self.project, self.origin, self.started, self.last, status, usage, logs
+        )
+
+    def listings(self) -> set[str]:
+        """Returns the keys of the other rows that point at this session."""
+        if not self.listed:
+            return set()
+        row = self.row()
+        orders = {keys.order(sort, position(row, sort)) for sort in _SORTS}
+        return orders | {keys.order("id", escaped(self.id))}
+
+    def unlisted(self) -> "IndexedSession":
+        """Returns what remains when the session's logs are gone: nothing that was said in it."""
+        return IndexedSession(
+            self.id, self.origin, self.project, self.started, self.last, self.totals, counted=self.counted
+        )
+
+    def admit(self, stream: str, after: int, seq: int, time: int | None) -> bool:
+        """Notes that an event is in a log, and tells whether that entry is applied for the first time."""
+        first, applied = self.logs.get(stream, (after, 0))
+        # A stream that was forgotten and begun anew repeats old numbers, but with later times.
+        is_later = time is not None and (self.last is None or time > self.last)
+        if seq <= applied and not is_later:
+            return False
+        self.logs[stream] = min(first, after), seq
+        return True
+
+    def apply(self, event: ev.Event) -> None:
+        """Changes the state as the event says. Spend is counted elsewhere, once for each call."""
+        time = event.time
+        if time is not None:
+            self.started = time if self.started is None else min(self.started, time)
+            self.last = time if self.last is None else max(self.last, time)
+        match event:
+            case ev.ApprovalRequested() | ev.UserInputRequest():
+                self._ask(event)
+            case ev.ApprovalSettled() | ev.UserInputSettled():
+                self.asks.pop(event.request_id, None)
+                self.settled = [*self.settled[-_SETTLED_KEPT:], event.request_id]
+            case _ if event.session_id != self.id:
+                pass  # the rest are about the root alone
+            case ev.TurnStarted():
+                self._start(event)
+            case ev.StepStarted() if self.status != "running" and not _not_after(time, self.status_at):
+                # The reader joined in the middle of a turn.
+                self.status, self.status_at, self.turn_id = "running", time, None
+            case ev.Result():
+                self._end(event)
+            case ev.Title() if not _before(time, self.title_at):
+                self.title, self.title_at = event.title, time
+            case ev.TodoListUpdated() if not _before(time, self.todos_at):
+                self.todos, self.todos_at = [asdict(todo) for todo in event.items], time
+
+    def _ask(self, ask: ev.Ask) -> None:
+        too_old = _before if self.status == "running" else _not_after
+        if ask.request_id not in self.settled and not too_old(ask.time, self.asks_closed_at):
+            self.asks[ask.request_id] = to_dict(ask)
+
+    def _start(self, turn: ev.TurnStarted) -> None:
+        is_old = _before(turn.time, self.status_at)
+        if turn.directory and not (is_old and self.project):
+            self.project = turn.directory
+        if not is_old and not self._is_current(turn.turn_id):
+            self.status, self.status_at, self.turn_id = "running", turn.time, turn.turn_id
+
+    def _end(self, result: ev.Result) -> None:
+        if _before(result.time, self.status_at) and not self._is_current(result.turn_id):
+            return
+        self.status, self.turn_id, self.settled = result.status, result.turn_id, []
+        if not _before(result.time, self.status_at):
+            self.status_at = result.time
+        if not result.background:  # otherwise a subagent may still be asking
+            self.asks, self.asks_closed_at = {}, result.time
+
+    def _is_current(self, turn_id: str | None) -> bool:
+        return turn_id is not None and turn_id == self.turn_id
+
+
+def _before(time: int | None, other: int | None) -> bool:
+    """Events whose times are unknown count in the order in which they come."""
+    return time is not None and other is not None and time < other
+
+
+def _not_after(time: int | None, other: int | None) -> bool:
+    return time is not None and other is not None and time <= other
+
+
+decode_session = msgspec.json.Decoder(IndexedSession).decode

@@ -1,0 +1,100 @@
+"""Appending to the logs in SQL. Appends that arrive together share their statements."""
+
+from collections.abc import Sequence
+from itertools import count
+from sqlite3 import Connection
+from typing import Any
+
+from opencode_rx.errors import ConflictError
+from opencode_rx.events.types import UnknownEvent
+from opencode_rx.storage.index.update import Facts, index_events
+from opencode_rx.storage.types import Append, Head, Page, milliseconds, now
+from opencode_rx.stores.sqlite import retention
+from opencode_rx.stores.sqlite.changes import announce
+from opencode_rx.stores.sqlite.logs import StreamRow, marks_of, stream_rows
+from opencode_rx.stores.sqlite.statements import among, insert
+from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
+
+_SAVE_STREAMS = """
+    INSERT INTO streams VALUES {} ON CONFLICT (id) DO UPDATE SET
+        state = excluded.state, first_seq = excluded.first_seq, last_seq = excluded.last_seq,
+        fence = excluded.fence, expires_at = excluded.expires_at
+"""
+
+
+def append_all(appends: Sequence[Append], db: Connection) -> list[Page | int | ConflictError]:
+    """Carries out the appends in order, inside a transaction.
+
+    The outcome of each is the page that it added, or a number if it was a repeat, or why it was refused.
+    """
+    moment = now()
+    retention.sweep(moment, db)
+    pending = _Pending(db, stream_rows({append.stream for append in appends}, db, moment), moment)
+    outcomes: list[Page | int | ConflictError] = []
+    for append in appends:
+        try:
+            outcomes.append(pending.add(append))
+        except ConflictError as refusal:
+            outcomes.append(refusal)
+    pending.write()
+    return outcomes
+
+
+class _Pending:
+    """The rows that some appends will write."""
+
+    def __init__(self, db: Connection, streams: dict[str, StreamRow], moment: int) -> None:
+        self._db, self._streams, self._now = db, streams, moment
+        self._ids = count(db.execute("SELECT coalesce(max(id), 0) + 1 FROM streams").fetchone()[0])
+        self._heads: dict[str, tuple[Any, ...]] = {}
+        self._events: list[tuple[Any, ...]] = []
+        self._facts: list[Facts] = []
+        self._trimmed: dict[int, int] = {}
+
+    def add(self, append: Append) -> Page | int:
+        db, name = self._db, append.stream
+        stream_id, before, fence = self._streams.get(name) or (next(self._ids), Head(), 0)
+        if append.batch:
+            query = "SELECT last_seq FROM writers WHERE stream = ? AND writer = ? AND batch >= ?"
+            repeat = db.execute(query, [stream_id, *append.batch]).fetchone()
+            if repeat:
+                return int(repeat[0])
+        head = append.advance(before, fence, marks_of(db, stream_id, append.marks) if append.marks else {})
+        fence = max(fence, append.fence or 0)
+        expires_at = None if append.ttl is None else self._now + milliseconds(append.ttl)
+        self._streams[name] = StreamRow(stream_id, head, fence)
+        self._heads[name] = stream_id, name, head.state, head.first, head.last, fence, expires_at
+        self._add_events(stream_id, before.last, append)
+        if append.batch:
+            db.execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", [stream_id, *append.batch, head.last])
+        if head.first > before.first:
+            self._trimmed[stream_id] = head.first
+            if append.drops_marks(before, head):
+                retention.drop_marks(db, stream_id, head.first)
+        if append.marks:
+            self._set_marks(stream_id, head.last, append)
+        return Page(head, append.lines)
+
+    def _add_events(self, stream_id: int, after: int, append: Append) -> None:
+        for seq, event, line in zip(count(after + 1), append.events, append.lines):
+            scope = event.scope
+            kind = event.name if type(event) is UnknownEvent else event.type
+            session, root, task = scope.session_id, scope.root_session_id, scope.subagent_task_id
+            self._events.append((stream_id, seq, kind, session, root, task, event.time, line.decode()))
+        self._facts.append(Facts.of(append.stream, after, append.events))
+
+    def _set_marks(self, stream_id: int, last: int, append: Append) -> None:
+        changed = {key: new for key, (expected, new) in append.marks.items() if new != expected}
+        gone = [key for key, new in changed.items() if not new]
+        list(among(self._db, "DELETE FROM marks WHERE stream = ? AND key IN ({})", gone, stream_id))
+        rows = [(stream_id, key, new, last) for key, new in changed.items() if new]
+        insert(self._db, "REPLACE INTO marks VALUES {}", rows)
+
+    def write(self) -> None:
+        db = self._db
+        insert(db, _SAVE_STREAMS, list(self._heads.values()))
+        insert(db, "INSERT INTO events VALUES {}", self._events)
+        for stream_id, first in self._trimmed.items():
+            db.execute("DELETE FROM events WHERE stream = ? AND seq < ?", [stream_id, first])
+        run_now(index_events(SQLiteTable(db), self._facts))
+        announce(db, [f"s:{name}" for name in self._heads])
