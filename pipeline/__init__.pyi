@@ -22,6 +22,7 @@ from .errors import (
     Error as Error,
     FormatError as FormatError,
     LaunchError as LaunchError,
+    MarksError as MarksError,
     OptionError as OptionError,
     ServerError as ServerError,
     SinkError as SinkError,
@@ -53,6 +54,16 @@ from .events.content import (
     ToolUseBlock as ToolUseBlock,
 )
 from .events.prices import Prices as Prices, PriceTable as PriceTable, Rate as Rate
+from .events.rows import (
+    SessionPage as SessionPage,
+    SessionQuery as SessionQuery,
+    SessionRow as SessionRow,
+    SessionSort as SessionSort,
+    SessionStatus as SessionStatus,
+    SpendGroup as SpendGroup,
+    SpendQuery as SpendQuery,
+    SpendRow as SpendRow,
+)
 from .events.times import Moment as Moment
 from .events.types import (
     ApprovalRequested as ApprovalRequested,
@@ -103,8 +114,24 @@ from .sources.database.reports import History as History
 from .sources.file import from_file as from_file
 from .sources.history import from_history as from_history
 from .sources.http import from_sse as from_sse
+from .storage.backend import Backend as Backend
 from .storage.base import Store as Store
+from .storage.index.table import IndexTable as IndexTable, IndexWork as IndexWork
+from .storage.index.update import (
+    Facts as Facts,
+    index_events as index_events,
+    unindex_stream as unindex_stream,
+)
+from .storage.notify import Notifier as Notifier
+from .storage.prune import Pruned as Pruned
 from .storage.sessions import Binding as Binding, Sessions as Sessions, SessionState as SessionState
-from .storage.types import Entry as Entry, Head as Head, Record as Record
+from .storage.types import (
+    Append as Append,
+    Entry as Entry,
+    Head as Head,
+    Page as Page,
+    Record as Record,
+    StreamState as StreamState,
+)
 
 __version__: str
