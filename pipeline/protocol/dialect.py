@@ -12,8 +12,8 @@ from msgspec import defstruct, field
 from msgspec.json import Decoder
 
 from opencode_rx.events.content import InnerCall, Todo
-from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.frames import Body, Frame, Wire
+from opencode_rx.protocol.spend import Tokens as Tokens
 from opencode_rx.protocol.tool_kinds import kind_of
 from opencode_rx.protocol.tracker.call import Call, Outcome, Returned
 from opencode_rx.protocol.tracker.sessions import Tracker
@@ -106,33 +106,6 @@ class TextPiece(Body):
     """The body of a delta of text or reasoning."""
 
     delta: str
-
-
-class Cache(Wire):
-    read: int = 0
-    write: int = 0
-
-
-class Tokens(Wire):
-    """Tokens as OpenCode counts them, where `input` excludes the cache and `output` excludes reasoning."""
-
-    input: int = 0
-    output: int = 0
-    reasoning: int = 0
-    cache: Cache = field(default_factory=Cache)
-    total: int | None = None
-
-    def usage(self, cost: float | None, *, overlap: bool = False) -> Usage:
-        """Converts to our totals. `overlap` says that `output` includes reasoning, as in early releases.
-
-        OpenCode reports zero when the provider gave no figures or the model has no price. We report None.
-        """
-        read, write = self.cache.read, self.cache.write
-        taken = self.input + read + write
-        given = self.output if overlap else self.output + self.reasoning
-        if not (taken or given):
-            return Usage(cost_usd=cost) if cost else UNKNOWN
-        return Usage(taken, given, read, write, self.reasoning, cost or None, bool(cost))
 
 
 class Option(Wire):

@@ -12,20 +12,8 @@ from attrs import define, field, frozen
 from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.control import Known, State, Total
 from opencode_rx.protocol.frames import Body, Frame
-from opencode_rx.protocol.tracker.meter import less
-
-
-@frozen
-class Info:
-    """What a server has stored about a session, apart from its messages."""
-
-    id: str
-    parent_id: str | None
-    title: str | None
-    directory: str | None
-    updated: int
-    total: Usage | None = None  # the session's spend, on a server whose total also counts the title call
-    created: int = 0
+from opencode_rx.protocol.session_info import Info as Info
+from opencode_rx.protocol.spend import less
 
 
 @define
@@ -86,13 +74,13 @@ class Member:
     past: PastTurn | None = None  # the turn before those, if some are left out
     asks: list[Pending] = field(factory=list)
     busy: bool = False
+    announces: bool = False  # the title is news to the reader, even if turns are left out
 
     def opening(self) -> Frame:
         """Introduces the session, and names the messages that come just before the played turns."""
-        past = frozenset(self.past.ids if self.past else ())
-        return self._frame(
-            Known(self.info.parent_id, self.info.title, past, not self.past, self.info.directory)
-        )
+        info, past = self.info, frozenset(self.past.ids if self.past else ())
+        known = Known(info.parent_id, info.title, past, not self.past, info.directory, self.announces)
+        return self._frame(known, self.turns[0].start if self.turns else info.updated or None)
 
     def story(self) -> list[Frame]:
         """The frames of all the turns, each with the session's total as it stood when that turn ended.

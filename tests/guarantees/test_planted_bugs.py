@@ -5,7 +5,7 @@ from attrs import evolve
 from hypothesis import Phase, given, settings, strategies as st
 
 from opencode_rx.client.live.snapshot import Reading
-from opencode_rx.protocol.dialect import Tokens
+from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.tracker.part import Part
 from opencode_rx.protocol.tracker.session import Session
 from opencode_rx.testing import Step, Truth, assert_invariants, gaps, recordings, tools

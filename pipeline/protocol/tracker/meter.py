@@ -1,6 +1,7 @@
 """The spend that 2.x reports only as a rise in a session's running total: the call that makes the title."""
 
 from opencode_rx.events.usage import NO_USAGE, Usage
+from opencode_rx.protocol.spend import less
 
 
 class Meter:
@@ -43,22 +44,3 @@ class Meter:
             return None
         self._counted = [self._total]
         return less(self._total, known)
-
-
-def less(a: Usage, b: Usage) -> Usage:
-    """Returns `a` minus `b`. No figure falls below zero, and a cost of zero is unknown."""
-    cost = round((a.cost_usd or 0) - (b.cost_usd or 0), 12)
-    is_priced = cost > 1e-11
-    return Usage(
-        _less(a.input_tokens, b.input_tokens),
-        _less(a.output_tokens, b.output_tokens),
-        _less(a.cache_read_tokens, b.cache_read_tokens),
-        _less(a.cache_write_tokens, b.cache_write_tokens),
-        _less(a.reasoning_tokens, b.reasoning_tokens),
-        cost if is_priced else None,
-        is_priced,
-    )
-
-
-def _less(a: int | None, b: int | None) -> int:
-    return max((a or 0) - (b or 0), 0)

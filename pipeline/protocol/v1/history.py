@@ -96,18 +96,18 @@ def _answer(turn: PastTurn, message: Stored, prompt: Message | None) -> None:
         state = part.state
         if state and state.status in ("completed", "error"):
             time = state.time or Times()
-            turn.add(time.start, PartUpdated(replace(part, state=replace(state, status="running"))))
+            link = state.metadata if part.child_id else None  # the rest of it describes the result
+            running = replace(state, status="running", metadata=link)
+            turn.add(time.start, PartUpdated(replace(part, state=running)))
             ends.append((time.end or 0, PartUpdated(part)))
         elif state:
             turn.add(state.time.start if state.time else None, PartUpdated(part))
         elif part.tokens:
-            ends.append(
-                (info.time.completed or max([turn.last, *(end[0] for end in ends)]), PartUpdated(part))
-            )
+            ended = info.time.completed or max([turn.last, *(time for time, _ in ends)])
+            ends.append((ended, PartUpdated(part)))
         elif part.type in ("text", "reasoning"):
-            turn.add(
-                None, PartUpdated(part) if part.text else OpenPart(info.id, part.id, part.type != "text")
-            )
+            thinking = part.type == "reasoning"
+            turn.add(None, PartUpdated(part) if part.text else OpenPart(info.id, part.id, thinking))
         elif part.snapshot or part.files:
             turn.add(None, PartUpdated(part))
     turn.add_ends(ends)

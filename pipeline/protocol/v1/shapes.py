@@ -7,9 +7,11 @@ from msgspec import field
 
 from opencode_rx.events.content import Failure
 from opencode_rx.events.usage import Usage
-from opencode_rx.protocol.dialect import Dialect, Tokens, check_depth, text
+from opencode_rx.protocol.dialect import Dialect, check_depth, text
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.patches import Diff
+from opencode_rx.protocol.session_info import real_title
+from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.tracker.call import Outcome, Task
 from opencode_rx.protocol.tracker.turn import ABORTED, OUTPUT_LIMIT
 
@@ -52,7 +54,7 @@ class SessionInfo(Wire):
     @property
     def real_title(self) -> str | None:
         """The title, unless it is the placeholder of a session that has not been named yet."""
-        return None if self.title.startswith(("New session - ", "Child session - ")) else self.title
+        return real_title(self.title)
 
 
 class Problem(Wire):
@@ -205,6 +207,5 @@ def is_plugin_mark(pattern: str) -> bool:
 
 
 def usage(tokens: Tokens, cost: float | None) -> Usage:
-    """Converts a step's tokens. Up to 1.3, `output` held the reasoning too, which the total gives away."""
-    rest = tokens.input + tokens.cache.read + tokens.cache.write + tokens.output
-    return tokens.usage(cost, overlap=tokens.total in (None, rest) and tokens.reasoning <= tokens.output)
+    """Converts a step's tokens and cost."""
+    return tokens.usage(cost, overlap=tokens.overlaps())

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 from msgspec import field
 
 from opencode_rx.events.types import SkillInvoked
-from opencode_rx.protocol.dialect import Location, Tokens, text
+from opencode_rx.protocol.dialect import Location, text
 from opencode_rx.protocol.frames import Body, Wire
+from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.tracker.activity import Activity
 from opencode_rx.protocol.tracker.prompts import Prompt
 from opencode_rx.protocol.tracker.session import Session

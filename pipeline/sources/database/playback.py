@@ -102,7 +102,8 @@ class Playback:
         with self._database.reading():
             tree = self._database.tree(root)
             members = [
-                Member(info, self._database.turns(info, position.starts.get(info.id, 0))) for info in tree
+                Member(info, self._database.turns(info, position.starts.get(info.id, 0)), announces=True)
+                for info in tree
             ]
         if not members:  # it has just been deleted
             return []

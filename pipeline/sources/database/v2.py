@@ -6,10 +6,9 @@ from msgspec import Raw, field
 from msgspec.json import Decoder
 
 from opencode_rx.events.usage import UNKNOWN, Usage
-from opencode_rx.protocol.dialect import Cache, Tokens
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.past import Info, PastTurn
-from opencode_rx.protocol.tracker.meter import less
+from opencode_rx.protocol.spend import Cache, Tokens, less
 from opencode_rx.protocol.v2 import history
 from opencode_rx.protocol.v2.history import Item, Stored, Times
 from opencode_rx.protocol.v2.shapes import Model, Problem
