@@ -1,7 +1,8 @@
 """The bridge between asyncio and RxPY, and the backpressure that RxPY lacks.
 
-A live source never pauses, so each consumer has a bounded `Buffer`. A file or a log can wait: it finds
-its consumer's buffers on the scheduler, which every RxPY operator passes upstream.
+A live source never pauses, so each consumer has a bounded `Buffer` and fails alone if it cannot keep up.
+A file or a log can wait for its consumer instead. To find the consumer's buffers, it looks at the scheduler
+that it was subscribed with, a `Pace`, since every RxPY operator passes the scheduler upstream.
 """
 
 import asyncio
@@ -26,9 +27,10 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks weakly
 
 
 class Buffer(Generic[T]):
-    """One consumer's backlog. When it is full, deltas merge; if that does not halve it, it fails.
+    """Holds the items that one consumer has not taken yet.
 
-    The consumer learns that after the backlog, unless `on_overflow` takes the error at once instead.
+    When it is full, its deltas are merged. If that does not halve it, it fails with `SlowConsumerError`. The
+    consumer gets that error after the backlog, unless `on_overflow` is given, which gets it at once.
     """
 
     def __init__(self, limit: int, on_overflow: Callable[[Exception], None] | None = None) -> None:
@@ -44,6 +46,7 @@ class Buffer(Generic[T]):
         self.closed = False
 
     def put(self, item: T) -> None:
+        """Adds an item. It may be called from any thread, and never waits."""
         if get_ident() != self._thread:
             self._loop.call_soon_threadsafe(self.put, item)
         elif not self.closed:
@@ -52,7 +55,7 @@ class Buffer(Generic[T]):
             if len(items) == 1:
                 self._filled.set()
             elif len(items) == self._limit + 1:
-                self._loop.call_soon(self._squeeze)  # a consumer is not behind until it has had its turn
+                self._loop.call_soon(self._squeeze)  # the consumer first gets its chance to take them
 
     def _squeeze(self) -> None:
         if self.closed or len(self._items) <= self._limit:
@@ -69,7 +72,7 @@ class Buffer(Generic[T]):
                 self._on_overflow(error)
 
     def close(self, error: Exception | None = None) -> None:
-        """Takes nothing more. The consumer gets the backlog, and then the error if there is one."""
+        """Stops taking items. The consumer gets the backlog, and then the error if there is one."""
         if get_ident() != self._thread:
             self._loop.call_soon_threadsafe(self.close, error)
         elif not self.closed:
@@ -78,7 +81,7 @@ class Buffer(Generic[T]):
             self._emptied.set()
 
     async def take(self) -> list[T]:
-        """The whole backlog, as soon as there is one. An empty list is the end."""
+        """Returns the whole backlog, as soon as there is one. An empty list means that there is no more."""
         while not self._items and not self.closed:
             self._filled.clear()
             await self._filled.wait()
@@ -89,6 +92,7 @@ class Buffer(Generic[T]):
         return items
 
     async def room(self) -> None:
+        """Waits until the backlog is small."""
         while len(self._items) > self.roomy and not self.closed:
             self._emptied.clear()
             await self._emptied.wait()
@@ -102,7 +106,7 @@ class Pace(AsyncIOThreadSafeScheduler):
         self._buffers = buffers
 
     async def feed(self, items: Iterable[T], on_next: Callable[[T], None]) -> None:
-        """Passes on no more at a time than every buffer has room for."""
+        """Passes the items on, no more at a time than every buffer has room for."""
         rest, most = iter(items), min(buffer.roomy for buffer in self._buffers)
         while some := list(islice(rest, most)):
             for item in some:
@@ -116,7 +120,10 @@ class Pace(AsyncIOThreadSafeScheduler):
 
 
 def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: bool) -> Observable[T]:
-    """A cold observable of an async generator's batches. With `waits`, it keeps its consumer's pace."""
+    """Turns an async generator of batches into a cold observable of their items.
+
+    With `waits`, the generator is read no faster than the consumer takes the items.
+    """
 
     def subscribe(observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None) -> Disposable:
         async def pump() -> None:
@@ -154,6 +161,7 @@ def observe(batches: Callable[[], AsyncGenerator[Iterable[T], None]], *, waits: 
 
 
 def require_observable(source: object) -> None:
+    """Raises `OptionError` for anything but an observable, such as a run that was meant as `run.events`."""
     if not isinstance(source, abc.ObservableBase):
         raise OptionError(
             "The source is an Observable, such as `run.events` or `store.observe(stream)`, "
@@ -162,7 +170,14 @@ def require_observable(source: object) -> None:
 
 
 async def iterate(source: Observable[T], *, limit: int = BUFFER_LIMIT) -> AsyncGenerator[T, None]:
-    """`async for` over an observable. Leaving the loop disposes the subscription."""
+    """Yields the items of an observable, for `async for`. Leaving the loop ends the subscription.
+
+    It raises `SlowConsumerError` if the loop falls `limit` items behind a live source.
+
+    Example:
+        async for event in oc.iterate(server.frames.pipe(op.standard())):
+            print(event.type)
+    """
     require_observable(source)
     buffer: Buffer[T] = Buffer(limit)
     with source.subscribe(buffer.put, buffer.close, buffer.close, scheduler=Pace(buffer)):

@@ -3,30 +3,35 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from reactivex import Observable
 
 from opencode_rx.errors import OptionError, SinkError
-from opencode_rx.events.types import Event
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.rx.bridge import BUFFER_LIMIT, Buffer, Pace, require_observable
 from opencode_rx.rx.shutdown import Lasting, before_sigterm
 from opencode_rx.rx.sink import Callback, Sink
 
+T = TypeVar("T")
+
 _log = logging.getLogger("opencode_rx")
 
 
 async def drain(
-    source: Observable[Event],
-    *sinks: Sink | Callable[[Event], object],
+    source: Observable[T],
+    *sinks: Sink[T] | Callable[[T], object],
     limit: int = BUFFER_LIMIT,
     grace: float = 10.0,
 ) -> None:
     """Writes every event to every sink, until the source ends or no sink is left, and closes the sinks.
 
-    A sink that fails, or falls `limit` events behind a live source, stops alone; at the end `SinkError`
-    reports it. On cancellation, exit or SIGTERM the sinks have `grace` seconds to write what they hold.
+    A sink that fails, or falls `limit` events behind a live source, is stopped while the others go on, and
+    `SinkError` reports it at the end. On cancellation, exit or SIGTERM, the sinks have `grace` seconds to
+    write what they hold.
+
+    Example:
+        await oc.drain(run.events, sinks.Console(), sinks.JsonLines("events.jsonl"), print)
     """
     require_observable(source)
     if not sinks:
@@ -36,7 +41,7 @@ async def drain(
     tasks = [outlet.start() for outlet in outlets]
     errors: list[Exception] = []
 
-    def put(event: Event) -> None:
+    def put(event: T) -> None:
         for buffer in buffers:
             buffer.put(event)
 
@@ -58,20 +63,23 @@ async def drain(
     if errors:
         _report(outlets)
         raise errors[0]
-    if failures := [(outlet.given, outlet.error) for outlet in outlets if outlet.error]:
+    failures = [(outlet.given, outlet.error) for outlet in outlets if outlet.error]
+    if failures:
         raise SinkError([*failures]) from failures[0][1]
 
 
-def _as_sink(sink: Sink | Callable[[Event], object]) -> Sink:
+def _as_sink(sink: Sink[Any] | Callable[[Any], object]) -> Sink[Any]:
     if isinstance(sink, type) or not (isinstance(sink, Sink) or callable(sink)):
         raise OptionError(f"A sink is a function, or an object with async write and close; got {sink!r}.")
     return sink if isinstance(sink, Sink) else Callback(sink)
 
 
 class _Outlet:
-    def __init__(self, sink: Sink | Callable[[Event], object], limit: int, *, alone: bool) -> None:
+    """One sink, its buffer, and the task that moves events from the one to the other."""
+
+    def __init__(self, sink: Sink[Any] | Callable[[Any], object], limit: int, *, alone: bool) -> None:
         self.given, self.sink = sink, _as_sink(sink)
-        self.buffer: Buffer[Event] = Buffer(limit, self._abandon)
+        self.buffer: Buffer[Any] = Buffer(limit, self._abandon)
         self.error: BaseException | None = None
         self._alone = alone
         self._reported = False
@@ -81,7 +89,11 @@ class _Outlet:
         return self._task
 
     def _abandon(self, overflow: Exception) -> None:
-        """Its write may never return, and a log that lacks events must not come to be marked as ended."""
+        """Stops a sink that has fallen too far behind.
+
+        It is cancelled rather than left to finish, because its write may never return, and because a log
+        that lacks events must not be marked as ended.
+        """
         self.error = overflow
         self.report()
         self._task.cancel()
@@ -96,16 +108,16 @@ class _Outlet:
                 self.error = self.error or error
             self.buffer.close()
         if not (self._alone or isinstance(self.error, BrokenPipeError)):
-            self.report()  # the others may go on for days
+            self.report()  # now, because the other sinks may go on for days
 
     async def _feed(self) -> None:
-        events: list[Any]
         while events := await self.buffer.take():
             if isinstance(events[0], Frame) and not isinstance(self.sink, Callback):
                 raise OptionError("The source gives frames. Pipe it through `op.standard()` to get events.")
             await self.sink.write(events)
 
     def report(self) -> None:
+        """Logs the sink's failure, once."""
         if self.error and not self._reported:
             self._reported = True
             _log.error("%s", SinkError([(self.given, self.error)]))
@@ -117,11 +129,12 @@ def _report(outlets: list[_Outlet]) -> None:
 
 
 async def _flush(tasks: list[Lasting[Any]], grace: float) -> None:
+    """Gives the sinks `grace` seconds to finish writing, and then one more second to close."""
     try:
         await asyncio.wait(tasks, timeout=grace)
     finally:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks, timeout=1)  # to close
+        await asyncio.wait(tasks, timeout=1)
         for task in tasks:
             task.cancel()

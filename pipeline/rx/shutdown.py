@@ -1,4 +1,4 @@
-"""Lets buffered events out before the process ends."""
+"""Gives writes that are under way the time to finish before the process ends."""
 
 import asyncio
 import signal
@@ -14,15 +14,15 @@ _terminating = threading.Event()
 
 
 class Lasting(asyncio.Task[T]):
-    """A task that the end of `asyncio.run` waits for, where it would cancel a write half-way."""
+    """A task that `asyncio.run` waits for at its end. It would cancel an ordinary one in mid-write."""
 
     def cancel(self, msg: Any = None) -> bool:
-        # `asyncio.run` alone cancels while the loop stands still.
+        # Only `asyncio.run` cancels tasks while the loop is not running, so that is how we recognize it.
         return self.get_loop().is_running() and super().cancel(msg)
 
 
 async def together(writes: Iterable[Coroutine[Any, Any, object]]) -> None:
-    """Runs them at once, and lets all finish before the first error is raised."""
+    """Runs the writes concurrently. If any fail, the first error is raised once all have finished."""
     for outcome in await asyncio.gather(*map(Lasting, writes), return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
@@ -30,8 +30,9 @@ async def together(writes: Iterable[Coroutine[Any, Any, object]]) -> None:
 
 @contextmanager
 def before_sigterm() -> Iterator[None]:
-    """A SIGTERM that would kill the process cancels this block first, and kills it once all such have ended.
+    """Lets this block clean up before a SIGTERM ends the process.
 
+    The signal cancels every task that is inside such a block, and takes effect once all have left theirs.
     An application that handles SIGTERM itself is left alone.
     """
     task = asyncio.current_task()

@@ -9,6 +9,7 @@ from reactivex import operators as rxop
 from reactivex.disposable import Disposable
 
 import opencode_rx as oc
+from opencode_rx.rx.bridge import Buffer
 from tests import recorded
 from tests.programs import until
 
@@ -53,14 +54,21 @@ async def test_a_consumer_that_falls_behind_a_live_source_fails_and_is_told_why(
             pass
 
 
-async def test_a_file_waits_for_its_consumer():
-    read = []
-    file = io.BytesIO(recorded.stream("2.2.5/tools") * 1000)
+async def test_a_file_waits_for_its_consumer(monkeypatch):
+    read, waiting, room = [], asyncio.Event(), Buffer.room
+
+    async def noted(buffer):
+        if len(buffer._items) > buffer.roomy:
+            waiting.set()
+        await room(buffer)
+
+    monkeypatch.setattr(Buffer, "room", noted)
+    file = io.BytesIO(recorded.stream("2.2.5/tools") * 300)
     frames = oc.iterate(oc.from_file(file).pipe(rxop.do_action(read.append)))
     await anext(frames)
-    await asyncio.sleep(0.3)
+    await waiting.wait()
     assert len(read) < 8000
-    assert len([frame async for frame in frames]) + 1 == 1000 * len(recorded.frames("2.2.5/tools"))
+    assert len([frame async for frame in frames]) + 1 == 300 * len(recorded.frames("2.2.5/tools")) > 8000
 
 
 async def test_a_burst_does_not_fail_a_consumer_that_had_no_chance_to_take_it():

@@ -8,7 +8,7 @@ import reactivex as rx
 import opencode_rx as oc
 from opencode_rx import sinks, stores
 from tests import recorded
-from tests.programs import ended, started
+from tests.programs import ended, started, until
 from tests.stores.events import deltas, logged, titles
 
 
@@ -111,17 +111,22 @@ async def test_a_stuck_sink_of_a_live_source_fails_alone_and_at_once(caplog):
     assert fast.events == titles(*range(100))
 
 
-async def test_a_log_that_fell_too_far_behind_is_not_marked_as_ended():
+async def test_a_log_that_fell_too_far_behind_is_not_marked_as_ended(caplog):
+    overflowed = asyncio.Event()
+
     class Slow(stores.Memory):
-        async def append(self, *arguments, **options):
-            await asyncio.sleep(0.1)
-            return await super().append(*arguments, **options)
+        async def append(self, stream, events, **options):
+            if events:
+                await overflowed.wait()
+            return await super().append(stream, events, **options)
 
     source, task = await live(sinks.Log(store := Slow(), "s", end=True), limit=10)
     for event in titles(*range(100)):
         source.on_next(event)
         if event.title == "0":
             await asyncio.sleep(0)
+    await until(lambda: "events behind" in caplog.text)
+    overflowed.set()
     with pytest.raises(oc.SinkError, match="events behind"):
         await task
     assert not (await store.head("s")).ended
