@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from opencode_rx import testing
+from opencode_rx import connect, testing
 from opencode_rx.client.launch.launch import attach
 
 pytest_plugins = ["tests.stores.fixtures"]  # `redis_url`, `cluster_url`, `store_url`, `store`
@@ -103,3 +103,17 @@ async def user(binary, major, tmp_path_factory):
             "OPENCODE_CONFIG_CONTENT": json.dumps(model.config(major)),
         }
         yield model, {name: value for name, value in env.items() if value is not None}
+
+
+@pytest.fixture
+async def fake():
+    """A fake 2.x server, for what does not depend on OpenCode's ways. Each shell call asks."""
+    async with testing.FakeServer(2, approvals=True) as fake:
+        yield fake
+
+
+@pytest.fixture
+async def server(fake):
+    """A connection to `fake`."""
+    async with connect(fake.url) as server:
+        yield server

@@ -2,8 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-import opencode_rx as oc
-from opencode_rx import stores, testing
+from opencode_rx import stores
 from opencode_rx.engine import Engine, Host
 
 
@@ -11,19 +10,6 @@ from opencode_rx.engine import Engine, Host
 async def store():
     async with stores.open("memory://") as store:
         yield store
-
-
-@pytest.fixture
-async def fake():
-    """For what does not depend on OpenCode's ways. Each shell call asks."""
-    async with testing.FakeServer(2, approvals=True) as fake:
-        yield fake
-
-
-@pytest.fixture
-async def server(fake):
-    async with oc.connect(fake.url) as server:
-        yield server
 
 
 @pytest.fixture

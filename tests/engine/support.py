@@ -4,7 +4,8 @@ import asyncio
 from contextlib import aclosing
 
 import opencode_rx as oc
-from opencode_rx.engine import Actor
+from opencode_rx.engine import Actor, Host
+from opencode_rx.testing import Step, tools
 
 ADA, BOB = Actor("ada"), Actor("bob")
 
@@ -62,3 +63,18 @@ async def assert_exact_ledger(engine, model, actor=ADA):
     assert (total.input_tokens, total.output_tokens) == (spent.input_tokens, spent.output_tokens)
     assert round(total.cost_usd, 9) == round(spent.cost_usd, 9)
     assert len(rows) == len([reply for reply in model.ledger if reply.finished])
+
+
+def policy(server, decide):
+    """A host whose policy is the function `decide`."""
+
+    class Policed(Host):
+        async def policy(self, turn, request):
+            return decide(request)
+
+    return Policed(server)
+
+
+def shell(scripts, *commands):
+    """A prompt that runs these commands, one after another."""
+    return scripts.script(*[Step("", tools.shell(command)) for command in commands], "Done.")

@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+import opencode_rx as oc
 from opencode_rx import stores
-from opencode_rx.engine import Attachment, Busy, Engine, Host, NotFound
+from opencode_rx.engine import Actor, Ask, Attachment, Busy, Engine, Host, NotFound
 from opencode_rx.testing import Stall, Step
-from tests.engine.support import ADA, eventually, turn
+from tests.engine.support import ADA, BOB, decisions, eventually, log, nth, policy, shell, turn
 
 FILES = [Attachment("a.txt", b"heron")]
 
@@ -107,3 +108,38 @@ async def test_a_refusal_does_not_take_the_message_from_a_repeat_that_is_admitte
         assert (await engine.result(ADA, "twice")).output == "Two." and await store.get(
             "engine/files/ada%2Ftwice"
         )
+
+
+async def test_actors_can_choose_the_same_run_id_and_learn_nothing_of_each_other(fake, server, start):
+    engine = await start(policy(server, lambda request: Ask("admin")))
+    generated = await turn(engine, "Hello")
+    assert (await turn(engine, "Mine too", BOB, run_id=generated.id)).message == "Mine too"
+    assert await engine.run(ADA, generated.id) == generated
+
+    runs = {actor: await engine.send(actor, shell(fake, actor.id), run_id="1") for actor in (ADA, BOB)}
+    asks = {actor: await nth(engine, run, oc.ApprovalRequested, actor=actor) for actor, run in runs.items()}
+    with pytest.raises(NotFound):
+        await engine.approve(BOB, "1", asks[ADA].request_id)
+    with pytest.raises(NotFound):
+        await engine.run(BOB, "ada/1")
+    admin = Actor("eve", ["admin"])
+    assert {(ask.actor_id, ask.run_id) for ask in await engine.asks(admin)} == {("ada", "1"), ("bob", "1")}
+    await engine.approve(admin, "1", asks[ADA].request_id)
+    await engine.reject(admin, "1", asks[BOB].request_id)
+
+    assert decisions(await log(engine, runs[ADA])) == [("approved", "eve")]
+    assert decisions(await log(engine, runs[BOB], BOB)) == [("rejected", "eve")]
+    await engine.delete(BOB, runs[BOB].thread_id)
+    assert (await engine.result(ADA, "1")).status == "completed"
+
+
+async def test_concurrent_sends_to_one_thread_write_it_once_each(fake, server, sqlite_url):
+    async with stores.open(sqlite_url) as store, Engine(store, Host(server)) as engine:
+        first = await engine.send(ADA, fake.script(Step(["Half ", Stall()])))
+        await nth(engine, first, oc.TextDelta)
+        written, put = [], store.put
+        store.put = lambda key, *arguments, **more: written.append(key) or put(key, *arguments, **more)
+        await asyncio.gather(*[engine.send(ADA, f"{n}", thread_id=first.thread_id) for n in range(40)])
+
+        assert len(await engine.queue(ADA, first.thread_id)) == 40
+        assert sum(key.startswith("engine/thread/") for key in written) == 40

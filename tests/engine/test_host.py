@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 import opencode_rx as oc
-from opencode_rx.engine import Host, TooLate
-from opencode_rx.testing import Stall, Step, tools
+from opencode_rx.engine import Attachment, Host, TooLate
+from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, decisions, eventually, log, of, turn
 
 FAILING = ["place", "directory", "options", "instructions", "prompt", "prepare", "before_prompt"]
@@ -176,3 +176,64 @@ async def test_what_a_hook_hangs_on_the_context_or_fails_with_cannot_hold_the_th
     engine = await start(host(server, before_prompt=before_prompt, before_settle=before_settle))
     run = await turn(engine, "Hello", context={})
     assert (run.status, run.error.kind) == ("failed", "unsafe")
+
+
+async def test_options_given_as_iterators_hold_for_every_run(opencode, start):
+    rules = (oc.Rule(tool, "deny") for tool in ["shell"])
+    given = {"tools": iter(["read", "shell"]), "files": iter([oc.File(b"heron", "a.txt")])}
+    engine = await start(Host(opencode.server, permissions=rules, context=iter(["Be brief."]), **given))
+    for _ in range(2):
+        await turn(engine, "Hello")
+        request = opencode.model.requests[-1]
+        assert "read" in request.tools and not {"bash", "shell", "write"} & set(request.tools)
+        assert "heron" in str(request.body) and "Be brief." in str(request.body)
+
+
+async def test_a_late_ui_does_not_reopen_the_log_of_a_deleted_thread(server, store, start):
+    turns = []
+
+    async def before_prompt(self, turn):
+        turns.append(turn)
+
+    engine = await start(host(server, before_prompt=before_prompt))
+    await engine.delete(ADA, (await turn(engine, "Hello")).thread_id)
+    with pytest.raises(TooLate):
+        await turns[0].ui("Late", {})
+    assert await store.streams() == {}
+
+
+async def test_a_store_error_just_before_the_prompt_is_tried_again_and_never_logged(server, store, start):
+    put = store.put
+
+    async def fail_once(key, *arguments, **more):
+        if not key.startswith("engine/thread/"):
+            return await put(key, *arguments, **more)
+        store.put = put
+        raise oc.StoreError("SQLite cannot write /srv/app/x.db")
+
+    async def before_prompt(self, turn):
+        del type(self).before_prompt
+        store.put = fail_once
+
+    engine = await start(host(server, before_prompt=before_prompt), lease=0.1)
+    assert_invariants(events := await log(engine, await engine.send(ADA, "Hello")))
+    assert store.put == put and events[-1].status == "completed" and "x.db" not in str(events)
+
+
+async def test_the_log_has_the_users_own_message_and_nothing_that_the_host_or_the_engine_added(
+    opencode, start
+):
+    async def prompt(self, turn):
+        return f"{turn.message} (from the host)", [oc.File(b"page", "host.txt")]
+
+    async def reuse(self, turn):
+        return False
+
+    engine = await start(host(opencode.server, prompt=prompt, reuse=reuse))
+    first = await turn(engine, "The code word is heron.")
+    run = await engine.send(ADA, "And now?", thread_id=first.thread_id, files=[Attachment("a.txt", b"text")])
+    assert_invariants(events := await log(engine, run))
+
+    assert [(each.text, each.files) for each in of(events, oc.UserMessage)] == [("And now?", ("a.txt",))]
+    for added in "heron", "from the host", "host.txt":
+        assert added in str(opencode.model.requests[-1].body) and added not in str(events)

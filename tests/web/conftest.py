@@ -1,6 +1,6 @@
 import pytest
 
-from opencode_rx import connect, stores, testing
+from opencode_rx import stores
 from opencode_rx.engine import Engine, Host
 from tests.web.service import SERVERS, serving
 
@@ -22,18 +22,6 @@ async def real(opencode, store, on):
     """The service on a real OpenCode of each version."""
     async with Engine(store, Host(opencode.server)) as engine, serving(engine, on=on) as service:
         yield service
-
-
-@pytest.fixture
-async def fake():
-    async with testing.FakeServer(2, approvals=True) as fake:
-        yield fake
-
-
-@pytest.fixture
-async def server(fake):
-    async with connect(fake.url) as server:
-        yield server
 
 
 @pytest.fixture

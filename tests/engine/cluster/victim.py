@@ -1,6 +1,7 @@
-"""An engine in a process of its own, to be killed or paused: `python -m tests.engine.victim STORE URL DIR`.
+"""An engine in a process of its own, to be killed or paused: `python -m tests.engine.cluster.victim`.
 
-Each line of input is a message to send, or `go`. A run waits for `go` in the hook that its id names.
+Its arguments are the store, the server and the directory. Each line of input is a message to send, or `go`.
+A run waits for `go` in the hook that its id names.
 """
 
 import asyncio

@@ -86,3 +86,26 @@ async def test_after_a_restart_a_wait_can_be_cancelled_and_an_approval_covers_no
 
     assert_invariants(events := await log(engine, run))
     assert events[-1].status == "aborted" and decisions(events)[-1] == ("cancelled", None)
+
+
+async def test_each_ask_of_a_lost_turn_is_settled_when_it_is_decided_whoever_owns_the_run(
+    fake, server, sqlite_url
+):
+    async with stores.open(sqlite_url) as store:
+        async with Engine(store, Host(server)) as engine:
+            run = await engine.send(ADA, fake.script(Step("", tools.shell("one"), tools.shell("two"))))
+            one, two = [await nth(engine, run, oc.ApprovalRequested, n) for n in (1, 2)]
+            await fake.kill()
+            await fake.start()
+            await nth(engine, run, oc.WarningEvent)
+            await engine.approve(ADA, run.id, one.request_id)
+            assert (await nth(engine, run, oc.ApprovalSettled)).request_id == one.request_id
+
+        fake.answer(Step("", tools.shell(one.arguments["command"])), "Done.")
+        async with Engine(store, Host(server)) as engine:
+            await engine.reject(ADA, run.id, two.request_id, reason="Not now.")
+            events = await log(engine, run)
+
+    assert [decision for decision, _ in decisions(events)] == ["approved", "rejected", "approved"]
+    assert of(events, oc.ApprovalSettled)[1].reason == "Not now."
+    assert (events[-1].output, len(of(events, oc.WarningEvent))) == ("Done.", 1)

@@ -9,7 +9,7 @@ from opencode_rx.engine.state.records import Records
 from opencode_rx.testing import Step, tools
 from tests.engine.support import ADA, decisions, log
 
-SAMPLE = json.loads((Path(__file__).parent / "formats/1.json").read_text())
+SAMPLE = json.loads((Path(__file__).parents[1] / "formats/1.json").read_text())
 
 
 async def test_a_thread_of_format_1_goes_on_from_its_open_approval(fake, server, store, monkeypatch, start):

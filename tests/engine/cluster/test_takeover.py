@@ -18,8 +18,8 @@ from opencode_rx.engine.state import records
 from opencode_rx.engine.turn import job
 from opencode_rx.engine.turn.journal import Journal
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
+from tests.engine.cluster.victim import LEASE
 from tests.engine.support import ADA, assert_exact_ledger, decisions, eventually, log, nth, text
-from tests.engine.victim import LEASE
 from tests.programs import CHECKOUT, started, until
 from tests.stores.servers import RedisServer
 
@@ -65,7 +65,7 @@ async def test_each_stage_of_a_run_ends_exactly_in_another_process(opencode, sto
         async def on_settled(self, turn, result):
             settled.add((turn.run_id, turn.context))
 
-    command = sys.executable, "-m", "tests.engine.victim", store_url, opencode.server.url, folder
+    command = sys.executable, "-m", "tests.engine.cluster.victim", store_url, opencode.server.url, folder
     env = {**os.environ, "OPENCODE_SERVER_PASSWORD": opencode.process.password}
     async with (
         started(*command, stdin=PIPE, stderr=None, env=env, cwd=CHECKOUT) as victim,
@@ -87,9 +87,7 @@ async def test_each_stage_of_a_run_ends_exactly_in_another_process(opencode, sto
         victim.kill() if fate == "killed" else await pause(victim, store_url)
         await engine.approve(ADA, "decided", asks["decided"])
         await until((folder / "decided").exists)
-        if (
-            fate == "paused"
-        ):  # it wakes while the turns are still under way, and believes that they are its own
+        if fate == "paused":  # it wakes while the turns are under way, and believes that they are its own
             await until(lambda: len(settled) == len(HOOKS))
             victim.send_signal(signal.SIGCONT)
             await tell(victim, "go")
@@ -169,7 +167,7 @@ async def test_a_turn_that_was_out_of_reach_but_still_waits_does_not_block_what_
     assert events[-1].output == "Done." and (opencode.directory / "ran").read_text() == "once\n"
 
 
-async def test_a_run_outlasts_a_restart_of_redis_longer_than_the_lease(fake, server, tmp_path):
+async def test_a_run_outlasts_a_restart_of_redis_that_ends_every_lease(fake, server, tmp_path):
     async with (
         RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as redis,
         stores.open(redis.url) as store,
@@ -178,9 +176,10 @@ async def test_a_run_outlasts_a_restart_of_redis_longer_than_the_lease(fake, ser
     ):
         run = await one.send(ADA, fake.script(Step(["One ", stall := Stall(), "two."])))
         await nth(one, run, oc.TextDelta)
+        for lease in await store.records("engine/worker/"):  # as if they had run out while Redis was away
+            await store.delete(lease.key)
         await redis.kill()
         stall.release()
-        await asyncio.sleep(0.3)
         await redis.start()
 
         assert_invariants(events := await log(one, run))

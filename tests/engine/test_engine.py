@@ -1,5 +1,4 @@
 import asyncio
-import re
 
 import pytest
 
@@ -7,7 +6,6 @@ import opencode_rx as oc
 from opencode_rx.engine import Actor, Agent, Attachment, Busy, Engine, Host, Invalid, NotFound, Place, Reused
 from opencode_rx.engine.state import transitions
 from opencode_rx.engine.state.records import Records
-from opencode_rx.engine.turn import briefing
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import ADA, BOB, assert_exact_ledger, log, nth, text, turn
 
@@ -59,18 +57,6 @@ async def test_another_server_key_or_boot_id_means_a_new_session(opencode, chang
 
     old, new = opencode.model.requests
     assert old.session_id != new.session_id and "heron" in "".join(new.texts("user"))
-
-
-async def test_a_long_conversation_is_told_from_its_end_and_no_more_of_it_is_read():
-    numbers = iter(range(9, -1, -1))
-
-    async def turns():
-        for n in numbers:
-            yield f"question {n}", "x" * 50_000
-
-    told = await briefing.conversation(turns())
-    assert "left out" in told and told.index("question 7") < told.index("question 9")
-    assert len(told) < briefing.HISTORY_LIMIT + 1000 and next(numbers) == 5
 
 
 async def test_regenerate_sends_the_stored_message_to_a_model_that_never_saw_the_old_answer(opencode, real):
@@ -229,16 +215,6 @@ async def test_leaving_an_engine_on_the_memory_store_cancels_what_nobody_could_t
         await engine.send(ADA, "Hello")
 
 
-async def test_a_new_session_is_told_many_short_turns_in_order(fake, server, engine, monkeypatch):
-    for n in range(40):
-        await turn(engine, f"<{n}>", thread_id="long", create=True)
-    told, run = [], server.run
-    monkeypatch.setattr(server, "run", lambda text, **how: told.extend(how["context"]) or run(text, **how))
-    await engine.result(ADA, (await engine.regenerate(ADA, "long")).id)
-
-    assert re.findall(r"<(\d+)>", told[0]) == [str(n) for n in range(39)]
-
-
 async def test_a_full_thread_refuses_more_and_keeps_what_it_has(engine, monkeypatch):
     monkeypatch.setattr(transitions, "THREAD_LIMIT", 2)
     runs = [await turn(engine, word, thread_id="full", create=True) for word in ("One", "Two")]
@@ -268,3 +244,31 @@ async def test_regenerate_drops_no_turn_that_it_did_not_see(engine, monkeypatch)
 async def test_an_argument_of_the_wrong_kind_or_size_is_invalid(engine, bad):
     with pytest.raises(Invalid):
         await engine.send(ADA, "Hello", **bad)
+
+
+async def test_a_thread_says_whether_it_works_or_waits(fake, engine):
+    run = await engine.send(ADA, fake.script(Step("", tools.shell("ls")), Step([stall := Stall(), "Done."])))
+    ask = await nth(engine, run, oc.ApprovalRequested)
+    assert [thread.status for thread in await engine.threads(ADA)] == ["waiting"]
+    await engine.approve(ADA, run.id, ask.request_id)
+    assert (await engine.thread(ADA, run.thread_id)).status == "working"
+    stall.release()
+    await engine.result(ADA, run.id)
+    assert (await engine.thread(ADA, run.thread_id)).status == "idle"
+
+
+async def test_a_history_is_read_in_pages_from_its_end(engine):
+    runs = [await turn(engine, f"{n}", thread_id="long", create=True) for n in range(3)]
+    assert await engine.history(ADA, "long", limit=2) == runs[1:]
+    assert await engine.history(ADA, "long", limit=2, before=runs[1].id) == runs[:1]
+    with pytest.raises(NotFound):
+        await engine.history(ADA, "long", before="other")
+
+
+async def test_a_repeated_regenerate_answers_once(engine):
+    first = await turn(engine, "One")
+    for _ in range(2):
+        await engine.regenerate(ADA, first.thread_id, run_id="again")
+        await engine.result(ADA, "again")
+    assert [run.id for run in await engine.history(ADA, first.thread_id)] == ["again"]
+    assert len(await engine.ledger(ADA)) == 2
