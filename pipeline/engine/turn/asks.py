@@ -39,7 +39,8 @@ class RunAsks:
         self._records = services.records
         self._tools = services.tools
         self._judge = Judge(services, owner, turn, run.key)
-        self._calls = {_call_of(call): call for call in journal.calls}  # those that have no result yet
+        # The calls that have no result yet.
+        self._calls: dict[str | None, ev.ToolUse] = {call.tool_use_id: call for call in journal.calls}
         self._early: dict[str, ev.ApprovalRequested] = {}  # approvals that came before their calls
         # Asks that OpenCode took back. After a stop they are settled, and after a restart they stay open.
         self._withdrawn: set[str] = set()
@@ -87,7 +88,7 @@ class RunAsks:
     async def see(self, event: ev.Event) -> list[ev.Event]:
         """Takes the run's next event, and returns what to log for it."""
         match event:
-            case ev.ApprovalRequested() if self._needs_call(event) and _call_of(event) not in self._calls:
+            case ev.ApprovalRequested() if self._needs_call(event) and event.tool_use_id not in self._calls:
                 self._early[event.request_id] = event
                 return []
             case ev.ApprovalRequested() | ev.UserInputRequest():
@@ -95,12 +96,12 @@ class RunAsks:
             case ev.ApprovalSettled() | ev.UserInputSettled():
                 return [*await self._open_early([event.request_id]), *await self._settled_by_opencode(event)]
             case ev.ToolUse():
-                self._calls[_call_of(event)] = event
-                ids = [id for id, ask in self._early.items() if _call_of(ask) == _call_of(event)]
+                self._calls[event.tool_use_id] = event
+                ids = [id for id, ask in self._early.items() if ask.tool_use_id == event.tool_use_id]
                 return [event, *await self._open_early(ids)]
             case ev.ToolResult():  # an ask that was settled while no process looked on leaves no other trace
-                self._calls.pop(_call_of(event), None)
-                ids = [id for id, ask in self.open.items() if _call_of(ask) == _call_of(event)]
+                self._calls.pop(event.tool_use_id, None)
+                ids = [id for id, ask in self.open.items() if ask.tool_use_id == event.tool_use_id]
                 self._withdrawn.update(ids)
                 return [event] if event.is_error else [*await self._close(ids, accepted=True), event]
             case ev.StepStarted() if self._withdrawn:  # the turn goes on, so OpenCode has not restarted
@@ -183,15 +184,11 @@ class RunAsks:
 
     def _with_input(self, request: ev.Ask) -> ev.Ask:
         if isinstance(request, ev.ApprovalRequested) and self._needs_call(request):
-            call = self._calls.get(_call_of(request))
+            call = self._calls.get(request.tool_use_id)
             # In the code mode of 2.x, the call is the script that runs the tool.
             if call and group_of(call.tool_name) == group_of(request.action):
                 return evolve(request, arguments=call.input | request.arguments)
         return request
-
-
-def _call_of(event: ev.Ask | ev.ToolUse | ev.ToolResult) -> tuple[str | None, str | None]:
-    return event.session_id, event.tool_use_id
 
 
 def _sessions(ask: ev.Ask) -> tuple[str | None, str | None]:

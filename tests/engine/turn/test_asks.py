@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 import opencode_rx as oc
@@ -136,3 +138,17 @@ async def test_a_cancel_closes_the_open_asks(opencode, real):
     assert decisions(events) == [("cancelled", None)] and await real.asks(ADA, run.id) == []
     with pytest.raises(TooLate):
         await real.approve(ADA, run.id, ask.request_id)
+
+
+async def test_calls_that_share_an_id_keep_their_own_approvals(opencode, real, monkeypatch):
+    monkeypatch.setattr("opencode_rx.testing.completion.secrets", SimpleNamespace(token_hex=lambda _: "0"))
+    run = await real.send(ADA, shell(opencode.model, "touch one", "touch two"))
+    one = await nth(real, run, oc.ApprovalRequested)
+    await real.approve(ADA, run.id, one.request_id)
+    two = await nth(real, run, oc.ApprovalRequested, 2)
+    await real.reject(ADA, run.id, two.request_id)
+
+    assert_invariants(events := await log(real, run))
+    assert [call.tool_use_id for call in of(events, oc.ToolUse)] == [one.tool_use_id, two.tool_use_id]
+    assert [ask.arguments["command"] for ask in (one, two)] == ["touch one", "touch two"]
+    assert [path.name for path in opencode.directory.iterdir()] == ["one"]

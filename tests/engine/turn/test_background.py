@@ -1,6 +1,8 @@
 import pytest
 
 import opencode_rx as oc
+from opencode_rx import stores
+from opencode_rx.engine import Engine, Host
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.engine.support import (
     ADA,
@@ -70,3 +72,43 @@ async def test_an_interrupt_stops_a_background_subagent(opencode, real):
         "aborted",
         "completed",
     ]
+
+
+def in_background(command):
+    return Step("", tools.call("shell", command=command, background=True))
+
+
+async def start_shell(opencode, engine, *then):
+    """Returns a run that has left a shell waiting for the file `gate`, and the run that it will wake."""
+    wait = in_background("while [ ! -e gate ]; do sleep 0.1; done; touch exited")
+    first = await engine.send(ADA, opencode.model.script(wait, "Started.", *then))
+    await engine.approve(ADA, first.id, (await nth(engine, first, oc.ApprovalRequested)).request_id)
+    assert (await engine.result(ADA, first.id)).background
+    return first, await engine.run(ADA, (await engine.thread(ADA, first.thread_id)).active_run_id)
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_a_background_shells_wake_up_is_a_run_with_its_approvals_and_rows(opencode, sqlite_url):
+    async with stores.open(sqlite_url) as store:
+        async with Engine(store, Host(opencode.server)) as engine:
+            first, wake = await start_shell(opencode, engine, Step("", tools.shell("touch woken")), "Woken.")
+            queued = await engine.send(ADA, opencode.model.script("Next."), thread_id=first.thread_id)
+        async with Engine(store, Host(opencode.server)) as engine:
+            (opencode.directory / "gate").touch()
+            await engine.approve(ADA, wake.id, (await nth(engine, wake, oc.ApprovalRequested)).request_id)
+            await engine.result(ADA, queued.id)
+
+            assert_invariants([*await log(engine, first), *await log(engine, wake)])
+            replies = [run.reply for run in await engine.history(ADA, first.thread_id)]
+            assert replies == ["Started.", "Woken.", "Next."] and (opencode.directory / "woken").exists()
+            await assert_exact_ledger(engine, opencode.model)
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_an_interrupt_ends_a_background_shell(opencode, real):
+    first, wake = await start_shell(opencode, real)
+    now = await turn(real, opencode.model.script("Now."), thread_id=first.thread_id, mode="interrupt")
+
+    assert (now.reply, (await real.run(ADA, wake.id)).status) == ("Now.", "aborted")
+    assert (await opencode.server.request("GET", "/api/shell"))["data"] == []
+    assert await real.live_runs() == []

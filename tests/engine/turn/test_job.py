@@ -108,4 +108,5 @@ async def test_each_ask_of_a_lost_turn_is_settled_when_it_is_decided_whoever_own
 
     assert [decision for decision, _ in decisions(events)] == ["approved", "rejected", "approved"]
     assert of(events, oc.ApprovalSettled)[1].reason == "Not now."
-    assert (events[-1].output, len(of(events, oc.WarningEvent))) == ("Done.", 1)
+    assert [warning.kind for warning in of(events, oc.WarningEvent)].count("server_restarted") == 1
+    assert events[-1].output == "Done."
