@@ -53,11 +53,21 @@ class Call:
         It is the later of `?after=` and `Last-Event-ID`, because a browser reconnects to its first URL
         with a newer header.
         """
-        given = [self.request.query.get("after"), self.request.headers.get("Last-Event-ID")]
-        cursors = [cursor for cursor in given if cursor]
-        if not all(cursor.isascii() and cursor.isdigit() and len(cursor) < 16 for cursor in cursors):
-            raise Invalid("`after` and Last-Event-ID take the id of an event, which is a whole number.")
-        return max(map(int, cursors), default=None)
+        given = {
+            "after": self.request.query.get("after"),
+            "Last-Event-ID": self.request.headers.get("Last-Event-ID"),
+        }
+        return max((_whole_number(name, text) for name, text in given.items() if text), default=None)
+
+    def limit(self) -> int | None:
+        """Returns `?limit=`, the greatest number of items that a list is to have."""
+        text = self.request.query.get("limit")
+        if not text:
+            return None
+        limit = _whole_number("limit", text)
+        if limit == 0:
+            raise Invalid("`limit` is at least 1.")
+        return limit
 
     def follows(self) -> bool:
         """Says whether a stream is to wait for more events. With `?follow=false` it ends at the latest."""
@@ -65,3 +75,9 @@ class Call:
         if given not in ("true", "false"):
             raise Invalid("`follow` is true or false.")
         return given == "true"
+
+
+def _whole_number(name: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise Invalid(f"`{name}` takes a whole number.")
+    return int(text)

@@ -16,7 +16,7 @@ from opencode_rx.web import refusals
 from opencode_rx.web.archive import Archive, HistoryArchive, StoreArchive
 from opencode_rx.web.call import Call, MayView, MayWatch
 from opencode_rx.web.messages import EventStream, Request, Response
-from opencode_rx.web.routes import ag_ui, ai_sdk, asks, page, runs, sessions, streams, threads
+from opencode_rx.web.routes import ag_ui, ai_sdk, asks, page, runs, sessions, streams, threads, tools
 
 R = TypeVar("R")
 
@@ -86,6 +86,8 @@ class Service:
         self.endpoints: dict[str, dict[str, Endpoint]] = defaultdict(dict)  # by path, then by method
         for method, path, route in routes:
             self.endpoints[path][method] = partial(self._as_actor, route)
+        if self._engine:
+            self.endpoints["/tools"] = dict.fromkeys(tools.METHODS, partial(tools.answer, self._engine))
         for path, endpoint in page.files().items():
             self.endpoints[path] = {"GET": endpoint, "HEAD": endpoint}
 

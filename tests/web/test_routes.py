@@ -112,6 +112,17 @@ async def test_threads_are_listed_shown_renamed_regenerated_and_deleted(real):
     assert await ada.refusal("GET", path) == (404, "not_found")
 
 
+async def test_a_long_thread_is_read_in_pages_and_its_usage_is_always_whole(service):
+    first = await service.ada.send("0")
+    for text in "12":
+        await (last := await service.ada.send(text, thread_id=first.thread)).result()
+    path = f"/threads/{first.thread}"
+    whole, page = [await service.ada.ok("GET", path + query) for query in ("", f"?limit=1&before={last.run}")]
+    assert ([run["message"] for run in page["runs"]], page["usage"]) == (["1"], whole["usage"])
+    assert whole["usage"]["input_tokens"] == sum(run["usage"]["input_tokens"] for run in whole["runs"])
+    assert await service.ada.refusal("GET", f"{path}?limit=0") == (400, "invalid")
+
+
 async def test_a_busy_thread_queues_and_its_queue_can_be_edited_and_resumed(service, fake):
     ada = service.ada
     running = await ada.send(fake.script(Step(["Hm", Stall()])))

@@ -19,9 +19,13 @@ async def index(call: Call) -> Response:
 
 
 async def show(call: Call) -> Response:
-    """Returns a thread with its runs, and all that it has spent, on regenerated answers too."""
+    """Returns a thread with its runs, and all that it has spent, on regenerated answers too.
+
+    With `?limit=`, it has only that many of the last runs, or of those `?before=` a run's id.
+    """
     thread = await call.engine.thread(call.actor, call["thread"])
-    runs = await call.engine.history(call.actor, thread.id)
+    before = call.request.query.get("before") or None
+    runs = await call.engine.history(call.actor, thread.id, before=before, limit=call.limit())
     usage = Usage.total(row.usage for row in await call.engine.ledger(call.actor, thread.id))
     return json({**asdict(thread), "runs": [public.run(run) for run in runs], "usage": usage})
 

@@ -2,9 +2,9 @@
 
 import { get, ignoring, insist, newRunId } from "./api.js";
 import { openComposer, restoreDraft, takeDraft } from "./composer.js";
-import { $, action, batched, complain, decisive, fill, h, refill } from "./dom.js";
+import { $, action, complain, decisive, fill, h, refill } from "./dom.js";
 import { follow } from "./follow.js";
-import { spend, tokens } from "./format.js";
+import { spend } from "./format.js";
 import { clear, showCost, showTitle, stickToEnd } from "./frame.js";
 import { outbox } from "./outbox.js";
 import { showQueue } from "./queue.js";
@@ -13,7 +13,8 @@ import { Subagents } from "./subagents.js";
 import { Turn, message } from "./turn.js";
 
 const AT_ONCE = 20; // turns; earlier ones are read when they are asked for
-const CHANGES_STATUS = ["approval_requested", "approval_settled", "user_input_request", "user_input_settled", "result"];
+// After these events, the thread has a new status or cost.
+const NEWS = ["approval_requested", "approval_settled", "user_input_request", "user_input_settled", "usage", "result"];
 
 export class Thread {
   #id; // null until the first message has made the thread
@@ -23,7 +24,6 @@ export class Thread {
   #thread = { runs: [], queue: [] };
   #turns = new Map(); // by run id
   #subagents = new Subagents();
-  #skipped = null; // how many of the first runs are not shown
   #welcome = notice("What shall we work on?", "OpenCode does the work. You see each step, and decide when it asks.");
   #earlier = h("button.earlier", { hidden: true, onclick: () => this.#showEarlier() }, "Show earlier turns");
   #list = h("div.turns");
@@ -54,12 +54,13 @@ export class Thread {
 
   async sync() {
     if (!this.#id || this.#gone) return;
-    const thread = await get(this.#path, this.#signal).catch(ignoring("not_found"));
+    const limit = this.#turns.size + AT_ONCE + 1; // enough to show earlier turns, and to know if there are more
+    const thread = await get(`${this.#path}?limit=${limit}`, this.#signal).catch(ignoring("not_found"));
     if (!thread) return this.#showGone();
     const queue = thread.queue.length > 0 ? await get(`${this.#path}/queue`, this.#signal) : [];
     this.#thread = thread;
-    this.#skipped ??= Math.max(0, thread.runs.length - AT_ONCE);
     showTitle(thread.title || "Untitled", thread.status);
+    showCost(spend([thread.usage]));
     $("rename").hidden = $("delete").hidden = false;
     $("stop").hidden = !thread.active_run_id;
     showQueue(this.#path, queue, thread.paused, this.#refresh);
@@ -69,8 +70,11 @@ export class Thread {
     await this.#closeSettledAsks();
   }
 
-  #showRuns() {
-    const runs = this.#thread.runs.slice(this.#skipped);
+  /** Shows the runs from the first that has a turn already, and `more` before it. At first, the last few. */
+  #showRuns(more = 0) {
+    const all = this.#thread.runs;
+    const first = all.findIndex(({ id }) => this.#turns.has(id));
+    const runs = all.slice(Math.max(0, first === -1 ? all.length - AT_ONCE : first - more));
     const current = new Set(runs.map(({ id }) => id));
     for (const [id, turn] of this.#turns) {
       if (current.has(id)) continue;
@@ -82,14 +86,13 @@ export class Thread {
       if (!this.#turns.has(run.id)) this.#list.insertBefore(this.#open(run).element, next);
       next = this.#turns.get(run.id).element;
     }
-    this.#earlier.hidden = this.#skipped === 0;
-    this.#showCost();
+    this.#earlier.hidden = runs.length === all.length;
   }
 
   #showEarlier() {
     stickToEnd(false);
-    this.#skipped = Math.max(0, this.#skipped - AT_ONCE);
-    this.#showRuns();
+    this.#showRuns(AT_ONCE);
+    this.#refresh();
   }
 
   /** Returns the turn of a run, and follows its events. */
@@ -99,23 +102,14 @@ export class Thread {
     this.#turns.set(run.id, turn);
     const take = (event) => {
       turn.take(event);
-      if (event.type === "usage" || event.type === "result") this.#showCost();
       if (event.type === "result") this.#showRegenerate();
-      if (run.status === "running" && CHANGES_STATUS.includes(event.type)) this.#refresh();
+      if (run.status === "running" && NEWS.includes(event.type)) this.#refresh();
     };
     follow(`chat/${run.id}/stream`, { signal: this.#signal, take, done: () => turn.result })
       .catch(ignoring("not_found")) // the thread was deleted, which `sync` will show
       .catch(complain);
     return turn;
   }
-
-  /** The ledger has all that was spent, but is only polled. The events are quicker, so the greater counts. */
-  #showCost = batched(() => {
-    if (this.#signal.aborted || this.#gone) return;
-    const ledger = [this.#thread.usage];
-    const events = this.#thread.runs.flatMap((run) => this.#turns.get(run.id)?.usages ?? [run.usage]);
-    showCost(spend(tokens(events) > tokens(ledger) ? events : ledger));
-  });
 
   #showUnsent() {
     const { runs, queue } = this.#thread;
