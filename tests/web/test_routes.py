@@ -194,3 +194,17 @@ async def test_without_following_a_stream_ends_at_its_latest_event(service, fake
         await stream.until(None)
         assert stream.events[-1]["type"] == last
         assert await service.ada.refusal("GET", f"{path}follow=no") == (400, "invalid")
+
+
+async def test_streams_are_listed_in_pages_past_any_number_of_run_logs(service, store):
+    names = ["a", *[f"ses_{number:03}" for number in range(250)]]
+    for name in [*names, *[f"engine/log/{number}" for number in range(450)]]:
+        await store.append(name, [NOTE])
+
+    async def listed(query):
+        return [stream["name"] for stream in await service.ada.ok("GET", f"/streams?{query}")]
+
+    assert await listed("") == names
+    assert await listed("limit=2") + await listed("limit=2&after=ses_000") == names[:4]
+    assert (await listed("name=a"), await listed("name=engine/log/1")) == (["a"], [])
+    assert await service.ada.refusal("GET", "/streams?after=" + "x" * 5000) == (400, "invalid")

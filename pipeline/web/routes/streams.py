@@ -1,10 +1,12 @@
 """The read-only routes to the streams that `watch --store` and other writers keep in the store."""
 
+import sys
+from collections.abc import Mapping
 from contextlib import suppress
 
 from attrs import asdict
 
-from opencode_rx.engine import NotFound
+from opencode_rx.engine import Invalid, NotFound
 from opencode_rx.engine.state.tables import name as engine_name
 from opencode_rx.errors import CursorError, OptionError
 from opencode_rx.storage.types import Head
@@ -12,17 +14,21 @@ from opencode_rx.web import sse
 from opencode_rx.web.call import Call
 from opencode_rx.web.messages import EventStream, Response, json
 
+_RUN_LOGS = engine_name("")  # how the names of the engine's own streams begin
+_PAGE = 200
+
 
 async def index(call: Call) -> Response:
-    """Lists the streams that the actor may watch. With `?name=`, it lists that one alone, if it exists."""
-    if call.may_watch is None:
-        return json([])
+    """Lists the streams that the actor may watch, in order of name.
+
+    `?limit=` and `?after=`, which is a name, give one page of them. `?name=` gives that stream alone.
+    """
     name = call.request.query.get("name")
     if name is None:
-        heads = await call.store.streams()
-        return json([{"name": name, **asdict(head)} for name, head in heads.items() if visible(call, name)])
-    head = await _head(call, name)
-    return json([{"name": name, **asdict(head)}] if head else [])
+        heads = await _list(call, call.request.query.get("after") or None, call.limit())
+    else:
+        heads = {name: await _head(call, name)}
+    return json([{"name": name, **asdict(head)} for name, head in heads.items() if head])
 
 
 async def follow(call: Call) -> EventStream:
@@ -39,9 +45,26 @@ async def follow(call: Call) -> EventStream:
 
 def visible(call: Call, name: str) -> bool:
     """Says whether the actor may watch a stream. A run's log is its actor's alone, and never watched."""
-    if call.may_watch is None or name.startswith(engine_name("")):
+    if call.may_watch is None or name.startswith(_RUN_LOGS):
         return False
     return bool(call.may_watch(call.actor, name))
+
+
+async def _list(call: Call, after: str | None, limit: int | None) -> Mapping[str, Head | None]:
+    """Returns the first `limit` streams past `after` that the actor may watch."""
+    found: list[tuple[str, Head]] = []
+    while call.may_watch and (limit is None or len(found) < limit):
+        try:
+            page = await call.store.streams(after=after, limit=_PAGE)
+        except OptionError:
+            raise Invalid("`after` takes the name of a stream.") from None
+        found += [(name, head) for name, head in page.items() if visible(call, name)]
+        if len(page) < _PAGE:
+            break
+        after = max(page)
+        if after.startswith(_RUN_LOGS):  # there is one for every run, so the rest are skipped in one step
+            after = _RUN_LOGS + chr(sys.maxunicode)
+    return dict(found[:limit])
 
 
 async def _head(call: Call, name: str) -> Head | None:

@@ -1,12 +1,10 @@
 // The navigation: the views, threads and streams. On a phone it is a drawer.
 
 import { get } from "./api.js";
-import { $, h, refill } from "./dom.js";
+import { $, action, h, refill } from "./dom.js";
 import { VIEWS } from "./views.js";
 
-const STREAMS_POLL = 15_000; // ms; listing them is costly in a large store
-
-let listed = -Infinity; // when the streams were last read
+let streamsWanted = 20; // a collector's store has one for every session
 
 /** Shows the parts of the navigation that this service has. */
 export function showNav(features) {
@@ -20,22 +18,24 @@ export function showNav(features) {
 
 /** Reads the threads and the streams again. */
 export async function syncNav(features) {
-  const place = (key, value) => String(new URLSearchParams({ [key]: value }));
-  if (features.threads) {
-    const threads = await get("threads");
-    showLinks(
-      "threads",
-      threads.map(({ id, title, status }) => ({ place: place("thread", id), title: title || "Untitled", status })),
-    );
-  }
-  if (features.streams && performance.now() - listed > STREAMS_POLL) {
-    const streams = await get("streams");
-    listed = performance.now();
-    showLinks(
-      "streams",
-      streams.map(({ name }) => ({ place: place("stream", name), title: name })),
-    );
-  }
+  if (features.threads) await syncThreads();
+  if (features.streams) await syncStreams();
+}
+
+const placeOf = (key, value) => String(new URLSearchParams({ [key]: value }));
+
+async function syncThreads() {
+  const threads = await get("threads");
+  const link = ({ id, title, status }) => ({ place: placeOf("thread", id), title: title || "Untitled", status });
+  showLinks("threads", threads.map(link));
+}
+
+async function syncStreams() {
+  const wanted = streamsWanted;
+  const streams = await get(`streams?limit=${wanted + 1}`);
+  const link = ({ name }) => ({ place: placeOf("stream", name), title: name });
+  showLinks("streams", streams.slice(0, wanted).map(link));
+  $("more-streams").hidden = streams.length <= wanted;
 }
 
 export function markCurrentLink() {
@@ -67,6 +67,10 @@ function openDrawer(open) {
   if (open) $("nav").querySelector("a:not([hidden])")?.focus();
 }
 
+$("more-streams").onclick = action(() => {
+  streamsWanted *= 4;
+  return syncStreams();
+});
 $("menu").onclick = () => openDrawer(true);
 $("scrim").onclick = () => openDrawer(false);
 matchMedia("(width < 48rem)").onchange = () => openDrawer(false); // or a turned phone would stay inert

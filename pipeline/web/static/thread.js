@@ -54,7 +54,7 @@ export class Thread {
 
   async sync() {
     if (!this.#id || this.#gone) return;
-    const limit = this.#turns.size + AT_ONCE + 1; // enough to show earlier turns, and to know if there are more
+    const limit = this.#turns.size + AT_ONCE + 1; // enough to show earlier turns, and to tell if there are more
     const thread = await get(`${this.#path}?limit=${limit}`, this.#signal).catch(ignoring("not_found"));
     if (!thread) return this.#showGone();
     const queue = thread.queue.length > 0 ? await get(`${this.#path}/queue`, this.#signal) : [];
@@ -89,10 +89,10 @@ export class Thread {
     this.#earlier.hidden = runs.length === all.length;
   }
 
-  #showEarlier() {
+  async #showEarlier() {
+    await this.#refresh();
     stickToEnd(false);
     this.#showRuns(AT_ONCE);
-    this.#refresh();
   }
 
   /** Returns the turn of a run, and follows its events. */

@@ -1,7 +1,5 @@
 import socket
 
-import pytest
-
 from opencode_rx.engine import AppTools, Engine, Host, Turn
 from opencode_rx.testing import Step, tools
 from tests.web.service import serving
@@ -12,7 +10,6 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.mark.parametrize("major", [2])
 async def test_opencode_calls_an_applications_tool_through_the_service(opencode, store, on):
     port = free_port()
     shop = AppTools(f"http://127.0.0.1:{port}/agent/tools")

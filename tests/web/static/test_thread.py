@@ -130,10 +130,10 @@ async def test_the_headers_cost_is_all_that_the_thread_has_spent_with_a_regenera
     real, opencode, visit
 ):
     page = await visit(real)
-    await say(page, opencode.model.script("First.", "Second."))
+    await say(page, opencode.model.script("An answer."))
     await ended(page)
     await button(page, "Regenerate").click()
-    await until(lambda: len([reply for reply in opencode.model.ledger if reply.finished]) > 2)
+    await until(lambda: len([reply for reply in opencode.model.ledger if reply.finished]) > 1)
     await expect(button(page, "Regenerate")).to_be_visible()
     await ended(page)
     total = oc.Usage.total(row.usage for row in await real.engine.ledger(ACTORS["ada"]))
@@ -163,3 +163,14 @@ async def test_a_failed_turn_shows_why(service, fake, visit):
     page = await visit(service)
     await say(page, fake.script(Step(fail=Refusal(400, "No such model"))))
     await expect(page.locator(".failure")).to_contain_text("No such model")
+
+
+async def test_a_running_commands_output_is_shown_before_it_ends(real, opencode, visit):
+    page = await visit(real)
+    line = "printf 'so %s' far; until test -e go; do sleep 0.1; done"
+    await say(page, opencode.model.script(Step("", tools.shell(line)), "Done."))
+    await button(page, "Approve").click()
+    await expect(page.locator(".live")).to_have_text("so far")
+    (opencode.directory / "go").touch()
+    await ended(page)
+    await expect(page.locator(".live")).to_be_hidden()

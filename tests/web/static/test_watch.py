@@ -104,3 +104,13 @@ async def test_a_turns_changed_files_unfold_to_their_diffs_however_long(service,
     await button(page, "Show 502 more lines").click()
     await expect(page.locator("del")).to_have_text(["8--- a comment"])
     await expect(page.locator("ins")).to_have_count(2500)
+
+
+async def test_the_navigation_lists_a_few_streams_and_more_when_asked(service, store, visit):
+    for number in range(30):
+        await store.append(f"ses_{number}", [oc.TurnStarted(A, 1)])
+    page = await visit(service)
+    await expect(page.locator("#streams li")).to_have_count(20)
+    await button(page, "Show more").click()
+    await expect(page.locator("#streams li")).to_have_count(30)
+    await expect(button(page, "Show more")).to_be_hidden()
