@@ -20,6 +20,7 @@ COMMANDS = {
     "tail": "Read a stream of a store.",
     "usage": "Show what the model calls cost, on this machine or in a store.",
     "view": "Serve a read-only page of spend and sessions.",
+    "sessions": "List the sessions of this machine, a server or a store.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
     "install-plugin": "Add our plugin to the OpenCode servers that you start yourself.",
 }

@@ -8,12 +8,27 @@ INCOMPLETE = "+ at least: some calls have no price or no token count"
 
 def layout(header: list[str], rows: list[list[str]], figures: int, total: list[str] | None = None) -> str:
     """Returns a table whose last `figures` columns are set to the right. A cell's escape codes are inert."""
-    from tabulate import SEPARATING_LINE, tabulate  # slow to import, and `--json` does without it
+    lines = [[one_line(cell) for cell in row] for row in [header, *rows, *([total] if total else [])]]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    rule = ["-" * width for width in widths]
+    lines.insert(1, rule)
+    if total:
+        lines.insert(-1, rule)
 
-    lines = [[one_line(cell) for cell in row] for row in rows]
-    alignment = ["left"] * (len(header) - figures) + ["right"] * figures
-    footer = [SEPARATING_LINE, total] if total else []
-    return str(tabulate([*lines, *footer], header, colalign=alignment, disable_numparse=True))
+    def pad(cell: str, column: int) -> str:
+        gap = " " * (widths[column] - _width(cell))
+        return cell + gap if column < len(header) - figures else gap + cell
+
+    return "\n".join("  ".join(pad(cell, column) for column, cell in enumerate(line)) for line in lines)
+
+
+def _width(text: str) -> int:
+    """Returns how many cells of a terminal the text fills."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # slow to import, and most tables do without it
+
+    return cell_len(text)
 
 
 def cost(spent: Usage) -> str:

@@ -1,89 +1,87 @@
-import asyncio
+"""`opencode-rx usage`: what the model calls cost, on this machine or in a store."""
+
 import json
-from collections import defaultdict
-from collections.abc import Callable
-from datetime import date, timedelta
-from functools import cache
+from datetime import UTC
+from typing import get_args
 
 import click
 from attrs import asdict
-from tabulate import SEPARATING_LINE, tabulate
 
-from opencode_rx import stores
-from opencode_rx.cli.storing import source_option
-from opencode_rx.events.types import UsageEvent
+from opencode_rx.cli import tables
+from opencode_rx.cli.periods import SINCE, UNTIL
+from opencode_rx.events.rows import SpendGroup, SpendQuery, SpendRow
 from opencode_rx.events.usage import Usage
-from opencode_rx.terminal import one_line
-
-
-@cache
-def _day(number: int) -> str | None:
-    try:
-        return str(date(1970, 1, 1) + timedelta(number))
-    except OverflowError:  # spend cannot be deleted, so one senseless time must not spoil every report
-        return None
-
-
-_GROUPS: dict[str, Callable[[UsageEvent], str | None]] = {
-    "day": lambda call: None if call.time is None else _day(call.time // 86_400_000),
-    "model": lambda call: call.model,
-    "session": lambda call: call.root_session_id,
-    "subagent": lambda call: call.subagent_task_id,
-}
 
 
 @click.command()
-@source_option
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="OPENCODE_RX_STORE",
+    show_envvar=True,
+    help="Read this store, not OpenCode's history on this machine.",
+)
 @click.option(
     "--by",
-    type=click.Choice(list(_GROUPS)),
+    type=click.Choice(get_args(SpendGroup)),
     multiple=True,
     default=["day"],
     show_default=True,
     help="What to group by. Repeat it to combine.",
 )
+@click.option("--since", type=SINCE, help="From this age (30d, 12h), date or time on.")
+@click.option("--until", type=UNTIL, help="Up to this age or time, or to the end of this date.")
 @click.option("--json", "as_json", is_flag=True, help="One group a line, and nothing else.")
-def usage(store: str, by: tuple[str, ...], as_json: bool) -> None:
-    """Show what the model calls in a store cost. Days are in UTC."""
-
-    async def read() -> list[UsageEvent]:
-        async with stores.open(store, create=False) as source:
-            return await source.usage()
-
-    groups = defaultdict(list)
-    keys = [_GROUPS[name] for name in by]
-    for call in asyncio.run(read()):
-        groups[tuple([key(call) for key in keys])].append(call.usage)
-    order = sorted(groups, key=lambda group: [part or "" for part in group])
-    rows = [(group, len(groups[group]), Usage.total(groups[group])) for group in order]
+def usage(
+    store: str | None, by: tuple[SpendGroup, ...], since: int | None, until: int | None, as_json: bool
+) -> None:
+    """Show what the model calls cost, on this machine or in a store. Days are in UTC."""
+    if since is not None and until is not None and since >= until:
+        raise click.UsageError("--since must be before --until.")
+    query = SpendQuery(by=dict.fromkeys(by), since=since, until=until, zone=UTC)
+    rows = _of_store(store, query) if store else _of_this_machine(query)
     if as_json:
-        for group, calls, spent in rows:
-            click.echo(json.dumps({**dict(zip(by, group, strict=True)), "calls": calls, **asdict(spent)}))
+        for row in rows:
+            click.echo(json.dumps({**row.group, "calls": row.calls, **asdict(row.usage)}))
+    elif rows:
+        click.echo(_table(query, rows))
     else:
-        click.echo(_table(by, rows) if rows else "The store holds no model calls.")
+        period = "" if since is None and until is None else " in that period"
+        click.echo(f"The {'store' if store else 'history'} holds no model calls{period}.")
 
 
-def _table(by: tuple[str, ...], rows: list[tuple[tuple[str | None, ...], int, Usage]]) -> str:
-    blanks = ["(root)" if name == "subagent" else "(unknown)" for name in by]
-    lines = [
-        [
-            *[one_line(part or blank) for part, blank in zip(group, blanks, strict=True)],
-            *_figures(calls, spent),
-        ]
-        for group, calls, spent in rows
-    ]
-    total = Usage.total(spent for *_, spent in rows)
-    last = ["total", *[""] * (len(by) - 1), *_figures(sum(calls for _, calls, _ in rows), total)]
-    table = tabulate(
-        [*lines, SEPARATING_LINE, last],
-        [*by, "calls", "input", "cached", "output", "cost"],
-        colalign=["left"] * len(by) + ["right"] * 5,
-        disable_numparse=True,
-    )
-    return table if total.complete else f"{table}\n\n+ at least: some calls have no price or no token count"
+# Each source is imported only when it is used, because importing takes about as long as the report.
+
+
+def _of_this_machine(query: SpendQuery) -> list[SpendRow]:
+    from opencode_rx.sources.database.reports import History
+
+    return History().spend(query)
+
+
+def _of_store(url: str, query: SpendQuery) -> list[SpendRow]:
+    import asyncio
+
+    from opencode_rx import stores
+
+    async def read() -> list[SpendRow]:
+        async with stores.open(url, create=False) as store:
+            return await store.spend(**asdict(query, recurse=False))
+
+    return asyncio.run(read())
+
+
+def _table(query: SpendQuery, rows: list[SpendRow]) -> str:
+    lines = []
+    for row in rows:
+        names = [row.group[name] or ("(root)" if name == "subagent" else "(unknown)") for name in query.by]
+        lines.append([*names, *_figures(row.calls, row.usage)])
+    total = Usage.total([row.usage for row in rows])
+    last = ["total", *[""] * (len(query.by) - 1), *_figures(sum(row.calls for row in rows), total)]
+    table = tables.layout([*query.by, "calls", "input", "cached", "output", "cost"], lines, 5, last)
+    return table if total.complete else f"{table}\n\n{tables.INCOMPLETE}"
 
 
 def _figures(calls: int, spent: Usage) -> list[str]:
     counts = calls, spent.input_tokens, spent.cache_read_tokens, spent.output_tokens
-    cost = "?" if spent.cost_usd is None else f"${spent.cost_usd:,.4f}{'' if spent.complete else '+'}"
-    return [*["?" if count is None else f"{count:,}" for count in counts], cost]
+    return [*["?" if count is None else f"{count:,}" for count in counts], tables.cost(spent)]

@@ -9,10 +9,12 @@ from typing import Any
 from attrs import define, field
 from msgspec import convert
 
-from opencode_rx.protocol.control import Over
+from opencode_rx.protocol.control import Over, State
 from opencode_rx.protocol.frames import Body, Frame, Wire
 from opencode_rx.protocol.lenient_json import loads
 from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.tracker.session import Session
+from opencode_rx.protocol.tracker.turn import IDLE_TICKS
 from opencode_rx.protocol.v1 import history as v1
 from opencode_rx.protocol.v1.shapes import Problem
 from opencode_rx.protocol.v1.wire import SessionError, SessionIdle
@@ -27,6 +29,18 @@ class _Line(Wire):
     session_id: str
     part: Json | None = None
     error: Json | None = None
+
+
+class _Untimed(Body):
+    """A step's line is printed at its first token, so we do not know when the step or its turn began."""
+
+    name = "untimed"
+
+    def apply(self, session: Session) -> None:
+        for step in session.work.steps.values():
+            step.began = None
+        if session.turn:
+            session.turn.began = None
 
 
 @define
@@ -86,7 +100,9 @@ class PrintedRun:
             frames = self._play(line.session_id)
         if "name" not in error:  # 2.x
             error = {"name": error.get("type", "unknown"), "data": error}
-        ending = SessionError(convert(error, Problem)), SessionIdle()
+        # The mapping waits a few ticks before it takes an error with no step for a whole turn.
+        ticks = [State(busy=False, asks=frozenset(), polled=True) for _ in range(IDLE_TICKS)]
+        ending = SessionError(convert(error, Problem)), SessionIdle(), *ticks
         return frames + [_frame(line, body) for body in ending]
 
     def _play(self, session: str) -> list[Frame]:
@@ -95,7 +111,8 @@ class PrintedRun:
             turns = v1.turns(session, [_as_v1(step)]) if _is_v1(step) else v2.turns(session, [_as_v2(step)])
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"a part of message {step.id} lacks {error}") from error
-        return turns[0].frames
+        began, *rest = turns[0].frames
+        return [began, Frame(body=_Untimed(session_id=session)), *rest]
 
 
 def _frame(line: _Line, body: Body) -> Frame:

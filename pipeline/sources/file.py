@@ -44,8 +44,8 @@ def from_file(source: Source, *, origin: str | None = None) -> Observable[Frame]
             head, chunks = _peek(_unzipped(chunks, name))
         encoding = json.detect_encoding(head)
         if encoding != "utf-8":
-            head, chunks = _peek(text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
-        yield from forms.read(chunks, name, origin or name, forms.describe(head))
+            chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
+        yield from forms.read(chunks, name, origin or name)
 
     return from_blocking(batches)
 

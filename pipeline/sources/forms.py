@@ -28,10 +28,11 @@ from opencode_rx.sources.trees import trees
 
 DOCUMENT_LIMIT = 2**30  # bytes of one JSON document, which must be read whole
 _PREAMBLE = 2**20  # bytes that may come before the first frame, such as the headers of `curl -i`
+_LONGEST_START = 64  # bytes of what `_START` matches, which a chunk's end may cut
 _START = re.compile(rb'(?:^|(?<=\r))[ \t]*(data:|\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
 _FORMS = (
-    "It can be OpenCode's event stream (as `data:` lines, JSON Lines or an array), the output of "
-    "`opencode export`, of `opencode run --format json` or of our own `--json`, and any of these in gzip."
+    "A recording is OpenCode's event stream, or the output of `opencode export`, "
+    "`opencode run --format json` or `opencode-rx --json`."
 )
 _SIGNATURES = {
     rb"SQLite format 3": "an SQLite database. Read OpenCode's own with `from_history` or `replay --session`",
@@ -41,28 +42,24 @@ _SIGNATURES = {
     rb"%PDF": "a PDF",
     rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
     rb"\s*<(?i:!doctype html|html)": "a web page, which OpenCode sends for a route that its version lacks",
-    rb"\s*\Z": "empty",
-    rb".*\x00": "binary data",
     rb"# .*\*\*Session ID": "a Markdown transcript, which has too little to play. Use `opencode export`",
 }
 
 
-def describe(head: bytes) -> str | None:
-    """Says what a file with these first bytes is, if it is a kind that we know and cannot play."""
+def read(chunks: Iterator[bytes], name: str, origin: str) -> Iterator[list[Frame]]:
+    """Yields the frames of UTF-8 text in any form, or raises `FormatError`."""
+    head, start = b"", None
+    for chunk in chunks:
+        searched = max(head.rfind(b"\n", 0, -_LONGEST_START), 0)
+        head += chunk
+        start = _START.search(head, searched)
+        if start or len(head) > _PREAMBLE:
+            break
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, head[:4096], re.DOTALL):
-            return kind
-    return None
-
-
-def read(chunks: Iterator[bytes], name: str, origin: str, kind: str | None) -> Iterator[list[Frame]]:
-    """Yields the frames of UTF-8 text in any form. `kind` is what `describe` said of the file."""
-    head, start = b"", None
-    while start is None and len(head) < _PREAMBLE and (chunk := next(chunks, None)) is not None:
-        head += chunk
-        start = _START.search(head, max(head.rfind(b"\n", 0, -len(chunk) - 64), 0))
+            raise _refusal(name, kind)
     if start is None:
-        raise _refusal(name, kind or "text with no JSON in it")
+        raise _refusal(name, _plain(head))
     rest = chain([head[start.start(1) :]], chunks)
     values = _Values(origin)
     batches = _stream(rest, origin) if start[1] == b"data:" else values.read(rest, name)
@@ -77,12 +74,21 @@ def read(chunks: Iterator[bytes], name: str, origin: str, kind: str | None) -> I
         if len(opening) > 1000:
             break
     if start[1] == b"data:":
-        raise _refusal(name, kind or "an event stream, but not OpenCode's")
-    raise _refusal(name, kind or values.stranger or "JSON that holds nothing")
+        raise _refusal(name, "an event stream, but not OpenCode's")
+    raise _refusal(name, values.stranger or "JSON that holds nothing")
 
 
 def _refusal(name: str, kind: str) -> FormatError:
     return FormatError(f"{name} is not a recording of OpenCode: it seems to be {kind}. {_FORMS}")
+
+
+def _plain(head: bytes) -> str:
+    """Says what a file with no signature and no JSON seems to be."""
+    if b"\0" in head:
+        return "binary data"
+    if not head.strip():
+        return "empty"
+    return f"text of another kind, which begins {head.strip()[:40].decode(errors='replace')!r}"
 
 
 def _is_noise(frame: Frame) -> bool:

@@ -1,6 +1,5 @@
 """The past as a source: the sessions in OpenCode's own database."""
 
-import platform
 from collections.abc import Generator
 from contextlib import closing
 from time import sleep
@@ -10,7 +9,7 @@ from reactivex import Observable
 from opencode_rx.events.times import Moment, to_millis
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.sources.blocking import from_blocking
-from opencode_rx.sources.database.connection import Database, StrPath, locate
+from opencode_rx.sources.database.connection import Database, StrPath, locate, machine_name
 from opencode_rx.sources.database.playback import Playback, Progress
 
 _POLL = 0.2  # seconds
@@ -42,7 +41,7 @@ def from_history(
         progress: Is called with the number of trees read and the number in all, on a worker thread.
     """
     file, start = locate(path), 0 if since is None else to_millis(since)
-    name = platform.node() if origin is None else origin
+    name = machine_name() if origin is None else origin
 
     def batches() -> Generator[list[Frame], None, None]:
         with closing(Database(file)) as database:

@@ -1,6 +1,6 @@
 """Groups stored sessions into trees."""
 
-from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.session_info import Info
 
 
 def trees(sessions: list[Info]) -> dict[str, list[Info]]:

@@ -1,7 +1,13 @@
+import os
+import platform
+import subprocess
+import sys
+
 import pytest
 
 from opencode_rx import stores
 from tests.programs import COMMAND, execute
+from tests.sources.support import restore
 from tests.stores.events import CHILD, call
 
 DAY = 86_400_000
@@ -47,3 +53,23 @@ async def test_a_time_beyond_the_calendar_is_an_unknown_day(sqlite_url):
         await store.append("s", [call("a", 0.5, time=10**15)])
     (row,) = (await execute(COMMAND, "usage", "--store", sqlite_url, "--json")).events
     assert (row["day"], row["cost_usd"]) == (None, 0.5)
+
+
+async def test_with_no_store_it_reports_on_this_machine(tmp_path):
+    restore("both", tmp_path)
+
+    async def report(*options):
+        env = {**os.environ, "XDG_DATA_HOME": str(tmp_path)}
+        rows = (await execute(COMMAND, "usage", "--json", *options, env=env)).events
+        return [(*list(row.values())[: options.count("--by")], row["input_tokens"]) for row in rows]
+
+    assert await report("--by", "project", "--by", "origin") == [("/work/project", platform.node(), 24_900)]
+    assert await report("--since", "2027-01-04", "--until", "2027-01-04") == [(24_900,)]
+    assert await report("--until", "2027-01-03") == []
+
+
+def test_a_report_on_this_machine_does_not_import_the_mapping():
+    heavy = "asyncio", "reactivex", "opencode_rx.events.types"
+    imports = "import sys, opencode_rx.cli.usage, opencode_rx.sources.database.reports"
+    code = f"{imports}; print(*sys.modules.keys() & {heavy})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -1,19 +1,25 @@
 """Finds OpenCode's database, opens it read-only, and reads the tables of both versions as one."""
 
 import os
+import platform
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
 from opencode_rx.errors import FormatError
-from opencode_rx.protocol.past import Info, PastTurn
-from opencode_rx.sources.database.tables import ModelCall, Tables
-from opencode_rx.sources.database.v1 import V1Tables
-from opencode_rx.sources.database.v2 import V2Tables
+from opencode_rx.protocol.session_info import Info
+from opencode_rx.sources.database.spend import Batch, Period
+from opencode_rx.sources.database.tables import Rows, Tables
+from opencode_rx.sources.database.v1.tables import V1Tables
+from opencode_rx.sources.database.v2.tables import V2Tables
+
+if TYPE_CHECKING:
+    from opencode_rx.protocol.past import PastTurn
 
 StrPath = str | os.PathLike[str]
 _NAME = "opencode.db"
@@ -33,6 +39,11 @@ def locate(path: StrPath | None = None) -> Path:
         return folder / _NAME
     # A build that is no release, such as a distribution's own, puts its channel in the name.
     return max(folder.glob("opencode-*.db"), key=os.path.getmtime, default=folder / _NAME)
+
+
+def machine_name() -> str:
+    """Returns the default `origin` of what is read from a database."""
+    return platform.node()
 
 
 class Database:
@@ -95,15 +106,15 @@ class Database:
             tree.extend(child for child in self._sessions("parent_id = ?", member.id) if child.id != root)
         return tree
 
-    def turns(self, session: Info, start: int = 0) -> list[PastTurn]:
+    def turns(self, session: Info, start: int = 0) -> "list[PastTurn]":
         """Returns the turns made of the session's messages from `start` on, oldest first."""
         start = max(start, session.created)
         turns = [turn for tables in self._versions for turn in tables.turns(session, start)]
         return sorted(turns, key=lambda turn: turn.start)
 
-    def calls(self, session: Info) -> list[ModelCall]:
-        """Returns the session's model calls, without reading its text and tools."""
-        return [call for tables in self._versions for call in tables.calls(session)]
+    def spend(self, session: Info, period: Period) -> list[Batch]:
+        """Returns the session's model calls, without decoding its text and tools."""
+        return [batch for tables in self._versions for batch in tables.spend(session, period)]
 
     def last_step(self, session: Info) -> tuple[int, bool] | None:
         """Returns when the last prompt or step began, and whether its turn plainly completed."""
@@ -132,7 +143,7 @@ class Database:
                 missing = [name for name in needed.split() if name not in columns]
                 if missing:
                     raise self._unknown(f"it has no column {table}.{missing[0]}")
-        return [version(self._sql, names, self.skipped.append) for version in present]
+        return [version(Rows(self._sql, names, self.skipped.append)) for version in present]
 
     def _unknown(self, reason: str) -> FormatError:
         return FormatError(

@@ -65,7 +65,7 @@ class Playback:
 
     def changes(self, progress: Progress | None = None) -> Iterator[list[Frame]]:
         """Yields the frames of each tree that has changed since the last call, the latest change last."""
-        first, began = self._revision is None, _now()
+        first, began = self._revision is None, now()
         roots = self._changed_roots()
         for done, root in enumerate(roots):
             if progress:
@@ -109,7 +109,7 @@ class Playback:
             return []
         position.written = _written(tree)
         latest = max([position.written, *(member.turns[-1].last for member in members if member.turns)])
-        quiet = _now() - latest
+        quiet = now() - latest
         for member in members:
             member.busy = quiet < _ABANDONED and bool(member.turns and member.turns[-1].open_ids)
         position.open = any(member.busy for member in members)
@@ -136,7 +136,7 @@ def ending_frames(database: Database, session: Info, start: int) -> list[Frame]:
     frames = tree_frames(
         [Member(session, database.turns(session, start), PastTurn(session.id))], polled=False
     )
-    if _now() - session.updated >= _ABANDONED:
+    if now() - session.updated >= _ABANDONED:
         frames.append(_halt(session))
     return frames
 
@@ -177,5 +177,6 @@ def _written(tree: list[Info]) -> int:
     return max(session.updated for session in tree)
 
 
-def _now() -> int:
+def now() -> int:
+    """Returns the time in milliseconds since 1970."""
     return time.time_ns() // 1_000_000

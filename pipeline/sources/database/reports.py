@@ -1,35 +1,29 @@
 """Lists the sessions of OpenCode's database and sums their spend, without playing them.
 
 Playing a heavy history takes many seconds, most of it on text and tools. Spend is in the messages alone,
-so these reports read only those, with the rules that the mapping uses.
+so these reports read only those, by the same rules as the mapping.
 """
 
-import logging
 import os
-import platform
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from opencode_rx.events.prices import Prices
 from opencode_rx.events.rows import SessionRow, SessionStatus, SpendQuery, SpendRow
-from opencode_rx.events.types import Event, Result, UsageEvent
 from opencode_rx.events.usage import Usage
-from opencode_rx.protocol.frames import Frame
-from opencode_rx.protocol.past import Info
-from opencode_rx.protocol.tracker.turn import TRUNCATED
-from opencode_rx.sources.database.connection import Database, StrPath, locate
-from opencode_rx.sources.database.playback import Playback, ending_frames
-from opencode_rx.sources.database.tables import ModelCall
+from opencode_rx.protocol.session_info import Info
+from opencode_rx.sources.database.connection import Database, StrPath, locate, machine_name
+from opencode_rx.sources.database.spend import Batch, Period
 from opencode_rx.sources.trees import trees
 
-_log = logging.getLogger("opencode_rx")
-_QUARTER_HOUR = 900_000  # in every time zone, a day begins on a multiple of this
+if TYPE_CHECKING:
+    from opencode_rx.events.prices import Prices
 
-_Batch = tuple[Info, str | None, list[ModelCall]]  # a root session, a subagent's task id, and calls
+_QUARTER_HOUR = 900_000  # in every time zone, a day begins on a multiple of this
 
 
 class History:
@@ -43,8 +37,7 @@ class History:
 
     def __init__(self, path: StrPath | None = None, origin: str | None = None) -> None:
         self.path = locate(path)
-        self.origin = platform.node() if origin is None else origin
-        self._prices = Prices()
+        self.origin = machine_name() if origin is None else origin
 
     def changed(self) -> object:
         """Returns a value that differs from an earlier one if OpenCode has written since."""
@@ -53,97 +46,101 @@ class History:
 
     def sessions(self) -> list[SessionRow]:
         """Returns all the root sessions, the most recently active first."""
-        with self._reading() as database:
-            families = list(trees(database.sessions()).values())
-            statuses = _statuses(database, [tree[0] for tree in families])
-            rows = [self._row(database, tree, statuses[tree[0].id]) for tree in families]
+        with self._open() as database, database.reading():
+            rows = [self._row(database, tree) for tree in trees(database.sessions()).values()]
         return sorted(rows, key=lambda row: (row.last, row.id), reverse=True)
 
     def spend(self, query: SpendQuery) -> list[SpendRow]:
         """Returns the sums of the model calls that the query selects, sorted by group."""
-        day = cache(lambda quarter: query.day(quarter * _QUARTER_HOUR))
-        sums: dict[tuple[str | None, ...], SpendRow] = {}
-        for root, task_id, calls in (
-            self._played_calls(query) if "subagent" in query.by else self._calls(query)
-        ):
-            if query.since is not None or query.until is not None:
-                calls = [call for call in calls if query.covers(call[0])]
-            by_day_and_model = defaultdict(list)
-            for time, model, usage in calls:
-                by_day_and_model[day(time // _QUARTER_HOUR), model].append(usage)
-            facts = {
-                "project": root.directory,
-                "origin": self.origin,
-                "session": root.id,
-                "subagent": task_id,
-            }
-            for (facts["day"], facts["model"]), usages in by_day_and_model.items():
-                group: dict[str, str | None] = {name: facts[name] for name in query.by}
-                row, key = SpendRow(group, len(usages), Usage.total(usages)), tuple(group.values())
-                if key in sums:
-                    row = SpendRow(group, sums[key].calls + row.calls, sums[key].usage + row.usage)
-                sums[key] = row
-        return [sums[key] for key in sorted(sums, key=lambda key: [part or "" for part in key])]
+        day = _days(query)
+        batches = self._played(query) if "subagent" in query.by else self._summed(query, day)
+        usages, counts = defaultdict(list), Counter[tuple[str | None, ...]]()
+        for root, task_id, batch in batches:
+            if query.covers(batch.time):
+                facts = {"day": day(batch.time), "model": batch.model, "subagent": task_id}
+                facts |= {"project": root.directory, "origin": self.origin, "session": root.id}
+                group = tuple([facts[name] for name in query.by])
+                usages[group].append(batch.usage)
+                counts[group] += batch.count
+        return [
+            SpendRow(dict(zip(query.by, group, strict=True)), counts[group], Usage.total(usages[group]))
+            for group in sorted(usages, key=lambda group: [part or "" for part in group])
+        ]
 
-    def _row(self, database: Database, tree: list[Info], status: SessionStatus) -> SessionRow:
+    def _row(self, database: Database, tree: list[Info]) -> SessionRow:
         root, last = tree[0], max(session.updated for session in tree)
-        spent = Usage.total([usage for _, _, usage in self._priced(database, tree)])
+        spent = Usage.total([batch.usage for batch in self._batches(database, tree, _any_time)])
+        status = _status(database, root)
         return SessionRow(root.id, root.title, root.directory, self.origin, root.created, last, status, spent)
 
-    def _calls(self, query: SpendQuery) -> Iterator[_Batch]:
-        with self._reading() as database:
+    def _summed(self, query: SpendQuery, day: Period) -> Iterator[tuple[Info, None, Batch]]:
+        def day_if_selected(time: int) -> Hashable:
+            return query.covers(time) and day(time)
+
+        period = day if query.since is None and query.until is None else day_if_selected
+        with self._open() as database, database.reading():
             for tree in trees(database.sessions()).values():
                 active = [session for session in tree if session.updated >= (query.since or 0)]
-                yield tree[0], None, self._priced(database, active)
+                for batch in self._batches(database, active, period):
+                    yield tree[0], None, batch
 
-    def _priced(self, database: Database, sessions: list[Info]) -> list[ModelCall]:
-        calls = [call for session in sessions for call in database.calls(session)]
-        for index, (time, model, usage) in enumerate(calls):
-            if not usage.cost_usd and (cost := self._prices.estimate(model, usage, time)) is not None:
-                calls[index] = time, model, evolve(usage, cost_usd=cost, complete=True)
-        return calls
+    def _played(self, query: SpendQuery) -> Iterator[tuple[Info, str | None, Batch]]:
+        from opencode_rx.sources.database.played import played_calls
 
-    def _played_calls(self, query: SpendQuery) -> Iterator[_Batch]:
-        """Plays the sessions in full, since only a parent's tool call names its subagent's task."""
-        with closing(Database(self.path)) as database:
+        with self._open() as database:
             with database.reading():
-                roots = {session.id: session for session in database.sessions()}
-            for frames in Playback(database, query.since or 0, None, self.origin, follows=False).changes():
-                for event in _events(frames):
-                    if isinstance(event, UsageEvent) and event.root_session_id in roots:
-                        call = event.time or 0, event.model, event.usage
-                        yield roots[event.root_session_id], event.subagent_task_id, [call]
+                sessions: dict[str | None, Info] = {session.id: session for session in database.sessions()}
+            for call in played_calls(database, query.since or 0):
+                if call.root_session_id in sessions:  # else it began after we did
+                    batch = Batch(call.time or 0, call.model, 1, call.usage)
+                    yield sessions[call.root_session_id], call.subagent_task_id, batch
+
+    def _batches(self, database: Database, sessions: list[Info], period: Period) -> list[Batch]:
+        batches = [batch for session in sessions for batch in database.spend(session, period)]
+        for batch in batches:
+            # A rate can depend on a call's size and time, so each call gets an estimate of its own.
+            if not batch.usage.cost_usd and self._prices.estimate(batch.model, batch.usage) is not None:
+                cost = sum(
+                    self._prices.estimate(batch.model, usage, time) or 0 for time, usage in batch.each()
+                )
+                batch.usage = evolve(batch.usage, cost_usd=cost, complete=True)
+        return batches
+
+    @cached_property
+    def _prices(self) -> "Prices":
+        from opencode_rx.events.prices import Prices
+
+        return Prices()
 
     @contextmanager
-    def _reading(self) -> Iterator[Database]:
-        with closing(Database(self.path)) as database, database.reading():
+    def _open(self) -> Iterator[Database]:
+        with closing(Database(self.path)) as database:
             yield database
             if database.skipped:
-                _log.warning("%s That makes %d in all.", database.skipped[0], len(database.skipped))
+                import logging
+
+                log = logging.getLogger("opencode_rx")
+                log.warning("%s Rows skipped in all: %d.", database.skipped[0], len(database.skipped))
 
 
-def _statuses(database: Database, roots: list[Info]) -> dict[str | None, SessionStatus]:
-    """Says how each session stands. Unless its last turn plainly completed, the mapping decides."""
-    statuses: dict[str | None, SessionStatus] = {}
-    doubtful = []
-    for root in roots:
-        start, completed = database.last_step(root) or (None, False)
-        statuses[root.id] = "completed" if completed else "idle"
-        if start is not None and not completed:
-            doubtful.append((evolve(root, parent_id=None), start))
-    for root, start in doubtful:
-        for event in _events(ending_frames(database, root, start)):
-            if isinstance(event, Result):
-                unfinished = event.error and event.error.kind == TRUNCATED.kind
-                statuses[root.id] = "running" if unfinished else event.status
-    return statuses
+def _days(query: SpendQuery) -> Callable[[int], str | None]:
+    """Returns `query.day`, with a memory that makes it ten times as fast."""
+    day_of_quarter = cache(lambda quarter: query.day(quarter * _QUARTER_HOUR))
+    return lambda time: day_of_quarter(time // _QUARTER_HOUR)
 
 
-def _events(frames: Iterable[Frame]) -> list[Event]:
-    from reactivex import from_iterable  # slow to import, and most reports need neither
+def _any_time(time: int) -> None:
+    """Tells no two times apart."""
 
-    from opencode_rx.operators.standard import standard
 
-    events: list[Event] = []
-    from_iterable(frames).pipe(standard()).subscribe(events.append)
-    return events
+def _status(database: Database, root: Info) -> SessionStatus:
+    """Says how a session stands. Unless its last turn plainly completed, the mapping decides."""
+    last = database.last_step(root)
+    if last is None:
+        return "idle"
+    start, completed = last
+    if completed:
+        return "completed"
+    from opencode_rx.sources.database.played import played_status
+
+    return played_status(database, evolve(root, parent_id=None), start)

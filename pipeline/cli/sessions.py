@@ -1,0 +1,78 @@
+"""`opencode-rx sessions`: the root sessions of this machine, a server or a store."""
+
+import asyncio
+import json
+from datetime import UTC, datetime
+
+import click
+from attrs import asdict
+from click.core import ParameterSource
+
+import opencode_rx as oc
+from opencode_rx.cli import tables
+from opencode_rx.events.rows import SessionRow
+
+_PAGE = 1000
+_TITLE_WIDTH = 60
+
+
+@click.command()
+@click.option("--url", metavar="URL", help="Ask this running server.")
+@click.option("--store", metavar="URL", envvar="OPENCODE_RX_STORE", show_envvar=True, help="Read this store.")
+@click.option("--json", "as_json", is_flag=True, help="One session a line, and nothing else.")
+@click.pass_context
+def sessions(context: click.Context, url: str | None, store: str | None, as_json: bool) -> None:
+    """List the root sessions, newest first: of this machine, a server or a store. Times are in UTC."""
+    if url and context.get_parameter_source("store") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give --url or --store, not both.")
+    if url:
+        rows = asyncio.run(_of_server(url))
+    elif store:
+        rows = asyncio.run(_of_store(store))
+    else:
+        rows = oc.History().sessions()
+    if as_json:
+        for row in rows:
+            click.echo(json.dumps(asdict(row, filter=lambda field, _: field.name != "logs")))
+    else:
+        click.echo(_table(rows) if rows else "There are no sessions.")
+
+
+async def _of_server(url: str) -> list[SessionRow]:
+    async with oc.connect(url) as server:
+        return await server.sessions()
+
+
+async def _of_store(url: str) -> list[SessionRow]:
+    async with oc.stores.open(url, create=False) as store:
+        page = await store.sessions(limit=_PAGE)
+        rows = page.rows
+        while page.next:
+            page = await store.sessions(limit=_PAGE, after=page.next)
+            rows += page.rows
+        return rows
+
+
+def _table(rows: list[SessionRow]) -> str:
+    header = ["id", "title", "project", "when", "status", "cost"]
+    lines = [
+        [row.id, _title(row), row.project or "?", _when(row.last), row.status, tables.cost(row.usage)]
+        for row in rows
+    ]
+    if len({row.origin for row in rows}) > 1:
+        header.insert(3, "origin")
+        for line, row in zip(lines, rows, strict=True):
+            line.insert(3, row.origin)
+    return tables.layout(header, lines, figures=1)
+
+
+def _title(row: SessionRow) -> str:
+    title = row.title or "(untitled)"
+    return title if len(title) <= _TITLE_WIDTH else f"{title[: _TITLE_WIDTH - 1]}…"
+
+
+def _when(time: int | None) -> str:
+    try:
+        return "?" if time is None else f"{datetime.fromtimestamp(time // 1000, UTC):%Y-%m-%d %H:%M}"
+    except (OverflowError, ValueError, OSError):  # a time that no calendar has
+        return "?"

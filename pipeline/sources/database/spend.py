@@ -1,0 +1,64 @@
+"""Sums stored model calls in batches, so that little work is left for each call."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from operator import attrgetter
+
+from attrs import define
+from msgspec import Struct, field
+
+from opencode_rx.events.usage import Usage
+from opencode_rx.protocol.spend import Cache, Tokens
+
+Period = Callable[[int], Hashable]
+"""Gives two times the same value if a report need not tell them apart."""
+
+_FIELDS = "input", "output", "reasoning", "cache.read", "cache.write"
+_COUNTS = [attrgetter(f"tokens.{name}") for name in _FIELDS]
+_COST = attrgetter("cost")
+
+
+class Span(Struct, gc=False):
+    """When a message began and ended."""
+
+    created: int = 0
+    completed: int | None = None
+
+
+class Billed(Struct, gc=False):
+    """The fields that say what a stored message cost. They are the same on both versions."""
+
+    time: Span = field(default_factory=Span)
+    tokens: Tokens = field(default_factory=Tokens)
+    cost: float | None = None
+
+
+@define
+class Batch:
+    """Model calls of one session that a report need not tell apart. `time` is when one of them ended."""
+
+    time: int
+    model: str | None
+    count: int
+    usage: Usage
+    calls: Sequence[Billed] = ()
+    overlap: bool = False
+
+    @staticmethod
+    def of(calls: Sequence[Billed], model: str | None, overlap: bool = False) -> "Batch":
+        """Sums calls that are alike: all or none have a cost, all or none have tokens, and so on.
+
+        For such calls, the rule for reading spend gives the same on their sum as on each of them.
+        """
+        input, output, reasoning, read, write = (sum(map(count, calls)) for count in _COUNTS)
+        tokens = Tokens(input, output, reasoning, Cache(read, write))
+        usage = tokens.usage(sum(filter(None, map(_COST, calls))), overlap=overlap)
+        return Batch(_ended(calls[0]), model, len(calls), usage, calls, overlap)
+
+    def each(self) -> Iterator[tuple[int, Usage]]:
+        """Yields the time and the usage of each call."""
+        for call in self.calls:
+            yield _ended(call), call.tokens.usage(call.cost, overlap=self.overlap)
+
+
+def _ended(call: Billed) -> int:
+    return call.time.completed or call.time.created

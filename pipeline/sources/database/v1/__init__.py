@@ -1,0 +1,1 @@
+"""How 1.x stores its sessions."""

@@ -1,0 +1,1 @@
+"""How 2.x stores its sessions."""

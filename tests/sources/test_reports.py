@@ -1,0 +1,75 @@
+"""The reports read only messages. Here they are held to what the whole mapping gives."""
+
+from collections import defaultdict
+from datetime import timedelta, timezone
+
+import pytest
+from attrs import astuple
+
+import opencode_rx as oc
+from benchmarks.database import generate
+from opencode_rx.events.rows import SpendQuery
+from tests.recorded import of
+from tests.sources.support import events_of, execute, restore, spent
+
+NEPAL = timezone(timedelta(hours=5, minutes=45))
+
+
+def figures(usage):
+    return pytest.approx(astuple(usage))
+
+
+@pytest.fixture(scope="module", params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap"])
+def played(request, tmp_path_factory):
+    """A database, and all its events."""
+    folder, kind = tmp_path_factory.mktemp("history"), request.param
+    path = folder / "opencode.db"
+    if kind in ("1.19.5", "2.2.5", "both"):
+        path = restore(kind, folder)
+    else:
+        generate(path, 2 if kind == 2 else 1, calls=300, output=10)
+    for table in ("message", "part"):
+        if kind == "unpriced":  # as under a subscription: the public list prices these
+            execute(path, f"UPDATE {table} SET data = json_replace(data, '$.cost', 0)")
+        if kind == "overlap":  # as up to 1.3, where `output` holds the reasoning too
+            execute(path, f"UPDATE {table} SET data = json_remove(data, '$.tokens.total')")
+    return path, events_of(oc.from_history(path))
+
+
+@pytest.mark.parametrize("by", [(), ("day", "model"), ("session",), ("session", "subagent"), ("origin",)])
+def test_spend_is_that_of_the_events(played, by):
+    path, events = played
+    calls = of(events, oc.UsageEvent)
+    middle = sorted(call.time for call in calls if call.purpose == "step")[len(calls) // 2]
+    for period in ({}, {"since": middle}, {"until": middle}):
+        query, groups = SpendQuery(by=by, zone=NEPAL, **period), defaultdict(list)
+        for call in calls:
+            facts = {"day": query.day(call.time), "model": call.model, "origin": call.origin}
+            facts |= {"session": call.root_session_id, "subagent": call.subagent_task_id}
+            if query.covers(call.time):
+                groups[tuple(facts[name] for name in by)].append(call)
+        rows = oc.History(path).spend(query)
+        assert {tuple(row.group.values()): (row.calls, astuple(row.usage)) for row in rows} == {
+            group: (len(calls), figures(spent(calls))) for group, calls in groups.items()
+        }
+
+
+def test_sessions_have_the_title_status_and_spend_of_their_events(played):
+    path, events = played
+    rows = oc.History(path).sessions()
+    assert [row.last for row in rows] == sorted((row.last for row in rows), reverse=True)
+    assert {row.id for row in rows} == {event.root_session_id for event in events}
+    for row in rows:
+        own = [event for event in events if event.root_session_id == row.id]
+        assert (row.title, row.status) == (of(own, oc.Title)[0].title, of(own, oc.Result)[-1].status)
+        assert row.project == of(own, oc.TurnStarted)[0].directory
+        assert astuple(row.usage) == figures(spent(own))
+
+
+def test_changed_differs_only_after_a_write(tmp_path):
+    history = oc.History(path := restore("2.2.5", tmp_path))
+    before = history.changed()
+    history.sessions()
+    assert history.changed() == before
+    execute(path, "UPDATE session_v2 SET title = zeroblob(10000)")
+    assert history.changed() != before
