@@ -11,6 +11,7 @@ AREAS = (
     "memory",
     "commands",
     "options",
+    "actions",
     "stores",
     "engine",
     "web",

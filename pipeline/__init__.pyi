@@ -13,7 +13,7 @@ from .client.options import Price as Price, RunOptions as RunOptions
 from .client.permissions.rules import Effect as Effect, Permissions as Permissions, Rule as Rule
 from .client.run.handlers import Answers as Answers, OnApproval as OnApproval, OnQuestion as OnQuestion
 from .client.run.run import Run as Run
-from .client.server import Server as Server, connect as connect
+from .client.server import Server as Server, Worktree as Worktree, connect as connect
 from .client.session import Session as Session
 from .errors import (
     AuthError as AuthError,
@@ -24,6 +24,7 @@ from .errors import (
     LaunchError as LaunchError,
     MarksError as MarksError,
     OptionError as OptionError,
+    RevertError as RevertError,
     ServerError as ServerError,
     SinkError as SinkError,
     SlowConsumerError as SlowConsumerError,

@@ -1,5 +1,7 @@
 """Every error that the library raises. A message names the cause and what to do about it."""
 
+from collections.abc import Iterable
+
 
 class Error(Exception):
     """The root of all our errors."""
@@ -27,6 +29,14 @@ class ServerError(Error):
 
 class AuthError(ServerError):
     """OpenCode refused our password (401), or the connection was forbidden (403). It is never retried."""
+
+
+class RevertError(Error):
+    """A revert was refused, and nothing was changed. `files` are those whose later edits it would lose."""
+
+    def __init__(self, message: str, files: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.files = tuple(files)
 
 
 class SlowConsumerError(Error):

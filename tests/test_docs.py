@@ -9,6 +9,7 @@ import click
 import pytest
 
 from opencode_rx.cli import COMMANDS, main
+from tests.client.actions import repos
 from tests.programs import CHECKOUT, execute
 
 PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]}
@@ -37,6 +38,8 @@ async def test_an_example_runs_as_a_script_of_its_own(code, user, shared, redis_
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests/recordings").symlink_to(CHECKOUT / "tests/recordings")
     (tmp_path / "example.py").write_text(code)
+    if ".worktree(" in code or ".revert(" in code:
+        repos.make(tmp_path)
     has_tests = re.search(r"^(async def test_|def test_|class Test)", code, re.MULTILINE)
     runner = ("-m", "pytest", "--asyncio-mode=auto") if has_tests else ()
     done = await execute(sys.executable, *runner, "example.py", env=env, cwd=tmp_path)

@@ -1,9 +1,11 @@
 """A running OpenCode of either version."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
+from weakref import WeakSet
 
 from reactivex import Observable, defer
 
@@ -20,6 +22,7 @@ from opencode_rx.client.run.redact import redactor_for
 from opencode_rx.client.run.requests import Guard, Request
 from opencode_rx.client.run.run import Run
 from opencode_rx.client.session import Session
+from opencode_rx.client.worktree import Saved, open_worktree
 from opencode_rx.errors import OptionError
 from opencode_rx.events.deltas import merged
 from opencode_rx.events.rows import SessionRow
@@ -141,6 +144,26 @@ class Server:
         """Returns the same server for another directory. It shares this connection, and closes with it."""
         return Server(self._project.within(os.fspath(directory)))
 
+    @asynccontextmanager
+    async def worktree(self) -> AsyncIterator["Worktree"]:
+        """Gives a server on a fresh git worktree of this project, for the length of an `async with`.
+
+        Leaving aborts the worktree's runs, frees what OpenCode holds for it, saves any work that is left
+        there on `Worktree.branch`, and removes it. A worktree whose work cannot be saved stays on disk.
+
+        ```python
+        async with server.worktree() as tree:
+            result = await tree.run("Remove the dead code")
+        print(result.changes, tree.branch)
+        ```
+        """
+        async with open_worktree(self._project) as (project, saved):
+            tree = Worktree(project, saved)
+            try:
+                yield tree
+            finally:
+                await tree._leave()
+
     def run(
         self,
         prompt: str,
@@ -193,3 +216,29 @@ class Server:
         run = Run(self._project, request, handlers, on_done=runs.discard)
         runs.add(run)
         return run
+
+
+class Worktree(Server):
+    """A `Server` on a git worktree of its own. Get one from `Server.worktree`."""
+
+    def __init__(self, project: Project, saved: Saved) -> None:
+        super().__init__(project)
+        self._saved = saved
+        self._runs = WeakSet[Run]()
+        self._is_left = False
+
+    @property
+    def branch(self) -> str | None:
+        """The branch on which the worktree's work was saved when it was left, if there was any to save."""
+        return self._saved.branch
+
+    def _start(self, request: Request, handlers: Handlers) -> Run:
+        if self._is_left:
+            raise OptionError(f"The worktree {self.directory} has been left, so it takes no more runs.")
+        run = super()._start(request, handlers)
+        self._runs.add(run)
+        return run
+
+    async def _leave(self) -> None:
+        self._is_left = True
+        await asyncio.gather(*(run.abort() for run in self._runs))

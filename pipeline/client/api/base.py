@@ -8,18 +8,21 @@ from typing import ClassVar, Generic, Self, TypeVar
 import aiohttp
 from attrs import evolve, frozen
 
+from opencode_rx.client.api.actions import Actions
 from opencode_rx.client.api.catalog import Catalog
 from opencode_rx.client.api.commands import Commands
 from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.permissions import Gate, Rules
 from opencode_rx.client.api.prompts import Prompts
+from opencode_rx.client.api.supplements import Supplements
+from opencode_rx.client.api.worktrees import Worktrees
 from opencode_rx.events.content import Answer, Status
 from opencode_rx.events.types import Ask
 from opencode_rx.events.usage import Usage
-from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.past import Info, PastTurn, Pending
 from opencode_rx.rx.bounded import Recent
-from opencode_rx.storage.notify import Shared
+from opencode_rx.rx.shared import Shared
 
 T = TypeVar("T")
 
@@ -76,6 +79,8 @@ class Client(ABC):
     commands: Commands
     prompts: Prompts
     rules: Rules
+    actions: Actions
+    worktrees: Worktrees
     gate: Gate | None = None
 
     major: ClassVar[int]
@@ -131,6 +136,10 @@ class Client(ABC):
 
         `failures` counts the connections in a row that closed as soon as they had opened.
         """
+
+    @abstractmethod
+    def supplements(self, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> Supplements:
+        """Returns what fetches, for one subscriber, the things that the stream leaves out."""
 
     @abstractmethod
     async def _read_busy(self) -> set[str]: ...

@@ -1,7 +1,8 @@
 """One subscriber's frames, in order, with a snapshot wherever the stream had a hole.
 
 While a snapshot is being read, live frames wait in a queue behind it. The subscriber therefore gets the
-snapshot first, and `unify` passes over whatever the waiting frames repeat of it.
+snapshot first, and `unify` passes over whatever the waiting frames repeat of it. The end of a turn that
+changed files waits in the same queue, behind the turn's diffs.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
 from opencode_rx.client.api.base import Client
+from opencode_rx.client.api.supplements import Supplement
 from opencode_rx.client.live.connection import Connection
 from opencode_rx.client.live.cursors import Cursors, Position
 from opencode_rx.errors import AuthError, Error, ServerError
@@ -62,7 +64,9 @@ class Subscription:
         self._resumes = start is not None
         self._observer: abc.ObserverBase[Frame]
         self._pace: Pace | None = None
-        self._queue: deque[Frame | _Read] = deque()
+        self._queue: deque[Frame | _Read | Supplement] = deque()
+        self._supplements = client.supplements(self._is_root, lambda body: self._pass_on(self._frame(body)))
+        self._watched = self._supplements.watched
         self._worker: asyncio.Task[None] | None = None
         self._warned_of_outage = False
         self._heard = False  # whether a frame has come in this second
@@ -101,6 +105,13 @@ class Subscription:
     def take(self, frame: Frame) -> None:
         """Sends a live frame, or queues it if a read is under way."""
         self._heard = self._heard or not frame.body.control
+        if type(frame.body) in self._watched:
+            supplement = self._supplements.see(frame)
+            if supplement:
+                self._wait_for(supplement)
+        self._pass_on(frame)
+
+    def _pass_on(self, frame: Frame) -> None:
         if self._worker:
             self._queue.append(frame)
             if len(self._queue) > HOLD_LIMIT:
@@ -113,7 +124,10 @@ class Subscription:
 
     def repair(self, read: _Read = _Read.ALL) -> None:
         """Queues a read of what the server has stored."""
-        self._queue.append(read)
+        self._wait_for(read)
+
+    def _wait_for(self, item: _Read | Supplement) -> None:
+        self._queue.append(item)
         self._worker = self._worker or asyncio.create_task(self._work())
 
     def connected(self, *, again: bool) -> None:
@@ -178,6 +192,10 @@ class Subscription:
                 if item.body.notable:
                     self.cursors.note(item)
                 self._send(item)
+            elif not isinstance(item, _Read):
+                self._queue.popleft()
+                for body in await item:
+                    self.inject(body)
             elif served:
                 self._queue.popleft()
                 served -= 1
@@ -208,7 +226,7 @@ class Subscription:
         async with aclosing(self.cursors.read(only_open)) as snapshots:
             async for frames in snapshots:
                 self._keep_quick_turn(frames)
-                for frame in frames:
+                for frame in await self._supplements.complete(frames):
                     frame.origin = self._connection.origin
                     self._send(frame)
                 if self._pace and not self.joined.is_set():  # the past can be long, and it can wait
@@ -240,7 +258,7 @@ class Subscription:
             self._worker.cancel()
         self._worker, self._queue = None, deque()
         for frame in waiting:
-            self.take(frame)
+            self._pass_on(frame)
 
     # The subscriber
 
@@ -268,7 +286,11 @@ class Subscription:
 
     def _leave(self) -> None:
         self._abandon_read(send_waiting=False)
+        self._supplements.close()
         self._connection.remove(self)
+
+    def _is_root(self, session: str) -> bool:
+        return self.cursors.of(session).root == session
 
     def _frame(self, body: Body) -> Frame:
         return Frame(body=body, origin=self._connection.origin)

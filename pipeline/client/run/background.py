@@ -63,12 +63,13 @@ async def stop_background(client: Client, session: str, *, expected: bool) -> No
                 await client.rules.replace(session, held, held + _PAUSE)
                 for shell in shells:
                     await client.end_shell(shell)
-                await _abort_until_quiet(client, tree)
+                await abort_until_quiet(client, tree)
             finally:
                 await client.rules.replace(session, held + _PAUSE, held)
 
 
-async def _abort_until_quiet(client: Client, tree: list[str]) -> None:
+async def abort_until_quiet(client: Client, tree: list[str]) -> None:
+    """Aborts each of these sessions whenever it is busy, until all have stayed at rest for a moment."""
     quiet = 0
     while quiet < _QUIET_POLLS:
         busy = await client.busy()

@@ -53,6 +53,13 @@ class Project:
             return self.within(directory)
         return self
 
+    async def release(self) -> None:
+        """Frees all that we and the server hold for this directory."""
+        self.projects.forget(self)
+        if not self.client.one_stream:
+            await self.connection.close()  # or it would reconnect, and so load the directory again
+        await self.client.worktrees.release()
+
     def using_mcp(self, servers: Mapping[str, Mcp]) -> AbstractAsyncContextManager[None]:
         """Connects a run's MCP servers for the length of an `async with`."""
         if servers:
@@ -71,6 +78,7 @@ class Projects:
         # OpenCode keeps the MCP servers that a run has added, and only the project's planner knows to hide
         # them from later runs. So such a project is never forgotten.
         self.pinned: set[Project] = set()
+        self.git_lock = asyncio.Lock()  # git fails one of two changes to a repository's worktrees at once
         self._streams = streams
         self._in_use = WeakValueDictionary[str | None, Project]()
         self._recent = Recent[str | None, Project](KEPT_PROJECTS)
@@ -84,6 +92,12 @@ class Projects:
         if project is None:
             project = self._in_use[directory] = Project(client, self._connection_for(client), self)
         return self._recent.put(directory, project)
+
+    def forget(self, project: Project) -> None:
+        """Drops a project, so that the next use of its directory starts afresh."""
+        self.pinned.discard(project)
+        self._in_use.pop(project.directory, None)
+        self._recent.pop(project.directory, None)
 
     def lock(self, session: str) -> asyncio.Lock:
         """Returns the lock that a run holds, since OpenCode would fold two prompts into one turn."""

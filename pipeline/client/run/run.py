@@ -14,6 +14,7 @@ from reactivex import Observable
 
 from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.checks import check_text
+from opencode_rx.client.run import undo
 from opencode_rx.client.run.background import STOP_WITHIN, Overseer, abandoned_shells
 from opencode_rx.client.run.handlers import Answering, Handlers
 from opencode_rx.client.run.limits import Limits
@@ -22,7 +23,7 @@ from opencode_rx.client.run.redact import described, redactor_for
 from opencode_rx.client.run.requests import Driver, Request
 from opencode_rx.client.run.transcript import Transcript
 from opencode_rx.client.run.turn_filter import TurnFilter
-from opencode_rx.errors import Error, OptionError, ServerError, StoreError
+from opencode_rx.errors import Error, OptionError, RevertError, ServerError, StoreError
 from opencode_rx.events.content import Failure, Scope, Status
 from opencode_rx.events.types import (
     Ask,
@@ -36,6 +37,7 @@ from opencode_rx.events.types import (
     ToolResult,
     ToolUse,
     TurnStarted,
+    UserMessage,
     WarningEvent,
 )
 from opencode_rx.protocol.control import Halt
@@ -117,6 +119,26 @@ class Run:
         """Stops the server's work, in the background too, and returns once the run has its result."""
         self._stop(None)
         await asyncio.wait([self._task])
+
+    async def revert(self, *, overwrite: bool = False) -> None:
+        """Puts the files and the conversation back to how they were before this run, which has ended.
+
+        It raises `RevertError`, and changes nothing, if the project is not in git, if someone has since
+        edited one of the run's files, or if the session has later turns. With `overwrite`, such edits and
+        turns are undone too.
+        """
+        if not self._transcript.closed:
+            raise RevertError("This run is still under way. Await it or abort it first.")
+        project, session = self._driver.project, self.session_id
+        messages = [event for event in self._transcript.events if isinstance(event, UserMessage)]
+        own = [message for message in messages if message.session_id == session]
+        prompts = [message.message_id for message in own if not message.synthetic]
+        prompts = prompts or [message.message_id for message in own]  # a turn that background work began
+        if session and prompts:  # else the run sent nothing
+            async with project.projects.lock(session):
+                await undo.revert(
+                    project.client, session, prompts[0], overwrite=overwrite, own_prompts=prompts
+                )
 
     async def detach(self) -> None:
         """Stops following and answering. The turn goes on at the server, and this run gets no result."""

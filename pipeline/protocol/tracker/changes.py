@@ -30,7 +30,7 @@ class ChangedFiles:
         """The server sent the diffs for a prompt. Those of another turn's prompt are ignored."""
         if prompt_id in self._unreported:
             self._reports[prompt_id] = diffs
-            self._unreported[prompt_id].difference_update([diff.file for diff in diffs])
+            self._unreported[prompt_id].clear()  # a file that has no diff is as it was before the turn
 
     def replace(self, changes: tuple[FileChange, ...]) -> None:
         """A source has read the turn's changes from the server."""

@@ -111,7 +111,8 @@ def _answer(turn: PastTurn, message: Stored, prompt: Message | None) -> None:
         elif part.snapshot or part.files:
             turn.add(None, PartUpdated(part))
     turn.add_ends(ends)
-    if prompt and prompt.id in turn.ids and any(part.files for part in message.parts):
+    finished = any(part.tokens for part in message.parts)  # an aborted step is in no diff
+    if prompt and prompt.id in turn.ids and finished and any(part.files for part in message.parts):
         turn.add(None, MessageUpdated(prompt))  # it has the diffs, so the stream sends it again too
     if info.time.completed is None:
         turn.open_ids.add(info.id)

@@ -41,6 +41,7 @@ class Item(Wire):
 class Snapshots(Wire):
     """What a step changed, in a git project."""
 
+    start: str | None = None
     end: str | None = None
     files: tuple[str, ...] | None = None
 

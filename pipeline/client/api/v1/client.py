@@ -1,7 +1,7 @@
 """The requests of 1.x. Its stream, status and asks are those of one directory."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 import aiohttp
@@ -9,7 +9,9 @@ from yarl import URL
 
 from opencode_rx.client.api.base import Client, FreshRead, Listed, Reject, Reply
 from opencode_rx.client.api.http import Http, segment, unless_missing
+from opencode_rx.client.api.supplements import Supplements
 from opencode_rx.client.api.v1 import messages
+from opencode_rx.client.api.v1.actions import V1Actions
 from opencode_rx.client.api.v1.catalog import V1Catalog
 from opencode_rx.client.api.v1.commands import V1Commands
 from opencode_rx.client.api.v1.delegation import V1Gate
@@ -17,11 +19,13 @@ from opencode_rx.client.api.v1.http import session_path
 from opencode_rx.client.api.v1.permissions import V1Rules, release
 from opencode_rx.client.api.v1.prompts import V1Prompts
 from opencode_rx.client.api.v1.replies import Paths, SessionReply
+from opencode_rx.client.api.v1.supplements import V1Supplements
+from opencode_rx.client.api.v1.worktrees import V1Worktrees
 from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Answer
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.events.usage import UNKNOWN, Usage
-from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.lenient_json import loads
 from opencode_rx.protocol.past import Info, PastTurn, Pending
 from opencode_rx.protocol.v1.history import Stored, turns
@@ -43,6 +47,8 @@ class V1Client(Client):
         self.catalog = V1Catalog(http)
         self.commands = V1Commands(http)
         self.prompts = V1Prompts(http)
+        self.actions = V1Actions(http)
+        self.worktrees = V1Worktrees(http)
         self.rules = V1Rules(http, version)
         self.gate = V1Gate(http, version)
         self._asks = FreshRead(self._read_asks)
@@ -61,6 +67,9 @@ class V1Client(Client):
         async with aclosing(stream(pool, url, self.http.url)) as batches:
             async for batch in batches:
                 yield [frame for frame in batch if _is_in(frame, ours)] if ours else batch
+
+    def supplements(self, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> Supplements:
+        return V1Supplements(self.http, has_result, send)
 
     async def _read_directory(self) -> str | None:
         paths = await unless_missing(self.http.read(Paths, "/path"))

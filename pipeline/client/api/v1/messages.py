@@ -32,14 +32,6 @@ class _Logged(Wire):
     session: str = msgspec.field(name="aggregate_id")
 
 
-class _Answering(Wire):
-    parent_id: str
-
-
-class _Answer(Wire):
-    info: _Answering
-
-
 async def newest(http: Http, session: str, limit: int = ALL) -> list[Stored]:
     """Returns the last `limit` messages of a session, oldest first. A session that is gone has none."""
     try:
@@ -73,7 +65,7 @@ async def _piece_by_piece(http: Http, session: str, refusal: ServerError) -> lis
         before = response.headers.get("x-next-cursor")
         if not before:
             return messages
-    first = await _from_log(http, session) or await _implied(http, session, messages)
+    first = await _from_log(http, session) or _implied(messages)
     if not first:
         raise refusal
     return [first, *messages]
@@ -106,10 +98,10 @@ async def _from_log(http: Http, session: str) -> Stored | None:
     return Stored(first, list(parts.values())) if first else None
 
 
-async def _implied(http: Http, session: str, later: list[Stored]) -> Stored | None:
+def _implied(later: list[Stored]) -> Stored | None:
     """Stands in for an unreadable first prompt, with the id and the time that its answer tells."""
-    if not later:
+    answer = later[0].info if later else None
+    if not (answer and answer.parent_id):
         return None
-    answer = later[0].info
-    prompt = (await http.read(_Answer, f"{session_path(session)}/message/{answer.id}")).info.parent_id
-    return Stored(Message(prompt, "user", session, Times(answer.time.created)), [])
+    prompt = Message(answer.parent_id, "user", session_id=answer.session_id, time=Times(answer.time.created))
+    return Stored(prompt, [])

@@ -1,6 +1,6 @@
 """The requests of 2.x. Its stream and status cover all directories."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import TypeVar
 
 import aiohttp
@@ -9,16 +9,20 @@ from yarl import URL
 from opencode_rx.client.api.base import Client, Listed, Reject, Reply
 from opencode_rx.client.api.http import Http, segment, unless_missing
 from opencode_rx.client.api.prompts import given
+from opencode_rx.client.api.supplements import Supplements
+from opencode_rx.client.api.v2.actions import V2Actions
 from opencode_rx.client.api.v2.catalog import V2Catalog
 from opencode_rx.client.api.v2.commands import V2Commands
 from opencode_rx.client.api.v2.http import data, pages, session_path
 from opencode_rx.client.api.v2.permissions import V2Rules
 from opencode_rx.client.api.v2.prompts import V2Prompts
 from opencode_rx.client.api.v2.replies import Location, SessionReply
+from opencode_rx.client.api.v2.supplements import V2Supplements
+from opencode_rx.client.api.v2.worktrees import V2Worktrees
 from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Status
 from opencode_rx.events.types import Ask, UserInputRequest
-from opencode_rx.protocol.frames import Frame, Wire
+from opencode_rx.protocol.frames import Body, Frame, Wire
 from opencode_rx.protocol.past import Info, PastTurn, Pending
 from opencode_rx.protocol.v2.history import Stored, turns
 from opencode_rx.protocol.v2.shapes import Form
@@ -49,10 +53,15 @@ class V2Client(Client):
         self.catalog = V2Catalog(http)
         self.commands = V2Commands(http)
         self.prompts = V2Prompts(http)
+        self.actions = V2Actions(http)
+        self.worktrees = V2Worktrees(http)
         self.rules = V2Rules(http, version)
 
     def stream(self, pool: aiohttp.ClientSession, failures: int) -> AsyncGenerator[list[Frame], None]:
         return stream(pool, URL(f"{self.http.url}/api/event"), self.http.url)
+
+    def supplements(self, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> Supplements:
+        return V2Supplements(self.http, has_result, send)
 
     async def _read_directory(self) -> str | None:
         location = await unless_missing(self.http.read(Location, "/api/location"))

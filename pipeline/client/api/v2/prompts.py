@@ -7,6 +7,8 @@ from opencode_rx.client.api.v2.http import data, session_path
 from opencode_rx.client.api.v2.replies import SessionReply
 from opencode_rx.client.options import Options
 
+OF_NEXT_PROMPT = {"opencode-rx": "context"}  # marks a run's `context`, so that a revert drops it too
+
 
 class V2Prompts(Prompts):
     async def create(self, options: Options) -> str:
@@ -63,7 +65,7 @@ class V2Prompts(Prompts):
     async def _add_contexts(self, session: str, prompt_id: str | None, plan: Plan) -> None:
         for index, text in enumerate(plan.options.context):
             id = f"{prompt_id}c{index}" if prompt_id else None  # with an id, a second try adds nothing
-            await self._post(session, "synthetic", text=text, id=id, resume=False)
+            await self._post(session, "synthetic", text=text, id=id, metadata=OF_NEXT_PROMPT, resume=False)
 
     async def _post(self, session: str, route: str, **fields: object) -> None:
         await self._http.request("POST", f"{session_path(session)}/{route}", given(**fields))

@@ -1,0 +1,119 @@
+"""`revert` puts back the files and the conversation, or refuses before anything changes."""
+
+import pytest
+
+import opencode_rx as oc
+from opencode_rx.client.run import undo
+from opencode_rx.testing import Stall, Step, tools
+from tests.client.actions.repos import FILES, files, shell
+
+EDITS = "echo two >> a.txt; rm b.txt; echo new > 'sub/é #1?.txt'; touch empty"
+
+
+async def finished(run):
+    assert (await run).status == "completed"
+    return run
+
+
+async def remembers(opencode, session, text):
+    await opencode.server.run("What now?", session=session)
+    return text in str(opencode.model.requests[-1].body["messages"])
+
+
+@pytest.fixture(params=["local", "remote"])
+def disk(request, monkeypatch):
+    """Whether the server's files can be read from this machine."""
+    if request.param == "remote":
+        monkeypatch.setattr(undo, "_read", lambda file: None)
+    return request.param
+
+
+async def test_revert_restores_the_files_and_the_conversation(opencode, server, repo, disk):
+    session = (await server.run("Remember apples", title="t")).session_id
+    run = server.run(f"Pears {shell(opencode.model, EDITS)}", session=session, context=["Pears are green"])
+    await finished(run)
+    (repo / "mine.txt").write_text("mine")
+    await run.revert()
+    assert files(repo) == {**FILES, "mine.txt": "mine"}
+    assert not await remembers(opencode, session, "Pears")
+    assert await remembers(opencode, session, "apples")
+    with pytest.raises(oc.RevertError, match="reverted already"):
+        await run.revert()
+
+
+@pytest.mark.parametrize("path", ["a.txt", "b.txt", "empty"])
+async def test_a_later_edit_is_overwritten_only_when_told(opencode, server, repo, disk, path):
+    run = await finished(server.run(shell(opencode.model, EDITS)))
+    (repo / path).write_text("by hand\n")
+    before = files(repo)
+    with pytest.raises(oc.RevertError, match=f"later edits to {path}") as caught:
+        await run.revert()
+    assert (caught.value.files, files(repo)) == ((path,), before)
+    await run.revert(overwrite=True)
+    assert files(repo) == FILES
+
+
+async def test_a_later_edit_of_white_space_alone_counts(opencode, server, repo):
+    run = await finished(server.run(shell(opencode.model, "echo two >> a.txt")))
+    (repo / "a.txt").write_text("one\ntwo\n\n")
+    with pytest.raises(oc.RevertError, match="later edits"):
+        await run.revert()
+
+
+async def test_a_binary_file_is_judged_by_its_time(opencode, server, repo, disk):
+    model = opencode.model
+    untouched = await finished(server.run(shell(model, r"printf '\0\1' > one.bin")))
+    touched = await finished(server.run(shell(model, r"printf '\0\1' > two.bin")))
+    (repo / "two.bin").write_bytes(b"\0\2")
+    with pytest.raises(oc.RevertError, match="later edits" if disk == "local" else "cannot tell"):
+        await touched.revert()
+    await untouched.revert(overwrite=disk == "remote")
+    assert files(repo).keys() - FILES.keys() == {"two.bin"}
+
+
+async def test_an_aborted_run_is_reverted(opencode, server, repo):
+    run = server.run(shell(opencode.model, "echo two >> a.txt; echo started; sleep 60"))
+    async for event in run:
+        if isinstance(event, oc.ToolOutput) and event.output:
+            await run.abort()
+    assert [change.path for change in (await run).changes] == ["a.txt"]
+    await run.revert()
+    assert files(repo) == FILES
+
+
+async def test_runs_are_reverted_last_first_and_keep_what_a_person_did_between(opencode, server, repo):
+    steps = Step("", tools.shell("echo two >> a.txt")), "Done.", Step("", tools.shell("rm b.txt")), "Done."
+    first = await finished(server.run(opencode.model.script(*steps)))
+    second = await finished(server.run("More", session=first.session_id))
+    with pytest.raises(oc.RevertError, match="later turns"):
+        await first.revert()
+    await second.revert()
+    (repo / "sub/c.txt").write_text("by hand\n")
+    await first.revert()
+    assert files(repo) == {**FILES, "sub/c.txt": "by hand\n"}
+
+
+async def test_a_session_is_reverted_by_prompt_id_from_any_directory(opencode, repo):
+    id = oc.new_prompt_id()
+    inside = opencode.server.within(repo / "sub")
+    run = await finished(inside.run(shell(opencode.model, "echo two >> c.txt"), prompt_id=id))
+    await opencode.server.session(run.session_id).revert(id)
+    assert files(repo) == FILES
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+async def test_outside_git_nothing_is_reverted(opencode, overwrite):
+    run = await finished(opencode.server.run(f"Pears {shell(opencode.model, 'touch file')}"))
+    with pytest.raises(oc.RevertError, match="only in a git repository"):
+        await run.revert(overwrite=overwrite)
+    assert await remembers(opencode, run.session_id, "Pears")
+
+
+async def test_a_run_that_is_under_way_is_not_reverted(opencode, server):
+    stall = Stall()
+    run = server.run(opencode.model.script(Step(["One ", stall, "two"])))
+    await stall.reached()
+    with pytest.raises(oc.RevertError, match="under way"):
+        await run.revert()
+    stall.release()
+    assert (await run).output == "One two"
