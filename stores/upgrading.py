@@ -1,17 +1,17 @@
 """What the SQLite and Redis back ends share: opening a store of format 1, and upgrading it.
 
-An upgrade shuts the old release out, so a store that is opened without `create` stays as it is until its
-first write. Until then its index is built in memory.
+An upgrade shuts the old release out, so a reader never makes one. A store stays as it is until the first
+write to a log, and until then each reader builds the index in memory.
 """
 
 import asyncio
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from opencode_rx.storage.backend import Backend
 from opencode_rx.storage.format1 import Format1Data, IndexBuilder
-from opencode_rx.storage.index.table import IndexWork
-from opencode_rx.stores.sqlite.table import SQLiteTable
+from opencode_rx.storage.index.table import IndexTable, IndexWork
 
 T = TypeVar("T")
 
@@ -31,12 +31,12 @@ class UpgradingBackend(Backend):
 
     _old: Format1Store
 
-    def __init__(self, create: bool) -> None:
+    def __init__(self, empty_table: Callable[[], IndexTable]) -> None:
         super().__init__()
-        self._create = create
+        self._empty_table = empty_table
         self._current = False  # whether the store is known to have the present format
         self._lock = asyncio.Lock()
-        self._stand_in: tuple[IndexBuilder, SQLiteTable] | None = None
+        self._stand_in: tuple[IndexBuilder, IndexTable] | None = None
 
     @abstractmethod
     async def _is_format_1(self) -> bool:
@@ -49,10 +49,7 @@ class UpgradingBackend(Backend):
     async def _write_index(self, work: IndexWork[T]) -> T: ...
 
     async def open(self) -> None:
-        if self._create:
-            await self._writable()
-        else:
-            await self._is_current()
+        await self._is_current()
 
     async def upgrade(self) -> None:
         async with self._lock:
@@ -64,7 +61,7 @@ class UpgradingBackend(Backend):
             return await self._read_index(work)
         async with self._lock:
             if self._stand_in is None:
-                table = SQLiteTable.in_memory()
+                table = self._empty_table()
                 self._stand_in = IndexBuilder(self, self._old, lambda change: change(table)), table
             builder, table = self._stand_in
             await builder.catch_up()

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
-from datetime import tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -215,6 +215,13 @@ class Store:
         """
         return await prune(self.backend, to_millis(before))
 
+    async def upgrade(self) -> None:
+        """Brings a store of an earlier format up to date. The first append does so by itself.
+
+        Call it again if the earlier release has written since, to add that to the sessions and the spend.
+        """
+        await self.backend.upgrade()
+
     # Sessions and spend. A time is a datetime, a date, a timedelta before now, or milliseconds since 1970.
 
     async def sessions(
@@ -268,12 +275,13 @@ class Store:
         """Returns what the model calls cost, a row for each group. `SpendQuery` explains the arguments.
 
         Each call counts once, however many streams have it, and still counts when they are deleted.
+        A date as `since` or `until` is the start of that day in `zone`.
 
         Example:
             for row in await store.spend(["day", "model"], since=timedelta(days=7)):
                 print(row.group, row.usage.cost_usd)
         """
-        query = SpendQuery(by=by, since=_millis(since), until=_millis(until), zone=zone)
+        query = SpendQuery(by=by, since=_millis(since, zone), until=_millis(until, zone), zone=zone)
         return await self.backend.read_index(partial(spend_rows, query))
 
     async def usage(self) -> list[UsageEvent]:
@@ -385,5 +393,7 @@ class Store:
         return await self.backend.totals(account)
 
 
-def _millis(moment: Moment | None) -> int | None:
+def _millis(moment: Moment | None, zone: tzinfo | None = UTC) -> int | None:
+    if type(moment) is date and isinstance(zone, tzinfo | None):
+        moment = datetime.combine(moment, time(), zone)
     return None if moment is None else to_millis(moment)

@@ -97,7 +97,9 @@ async def _count(calls: list[UsageEvent], table: IndexTable) -> None:
     await change.load_sessions(calls)
     for call in calls:
         if call.root_session_id:
-            change.sessions[call.root_session_id].apply(call)
+            session = change.sessions[call.root_session_id]
+            session.apply(call)
+            session.old_title_call |= call.purpose == "title" and call.call_id != f"{session.id}:title"
     await change.count(calls)
     await change.write()
 

@@ -119,7 +119,7 @@ def _state(session: IndexedSession) -> SessionState:
     row = session.row()
     todos = tuple(Todo(todo["content"], todo["status"], todo["priority"]) for todo in session.todos)
     asks = tuple(map(from_dict, session.asks.values()))
-    return SessionState(row.id, row.status, row.title, todos, asks, row.usage)
+    return SessionState(row.id, row.status, session.title, todos, asks, row.usage)
 
 
 async def _forget(session_id: str, table: IndexTable) -> None:

@@ -3,20 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pytest
 import pytest_asyncio
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from opencode_rx.errors import ConflictError, CursorError, OptionError
+from opencode_rx.errors import ConflictError, CursorError, FormatError, MarksError, OptionError
 from opencode_rx.events.content import Scope
-from opencode_rx.events.types import Event, Title, UsageEvent
+from opencode_rx.events.types import Custom, Event, Title, UnknownEvent, UsageEvent
 from opencode_rx.events.usage import Usage
 from opencode_rx.rx.bridge import iterate
 from opencode_rx.storage.base import Store
-from opencode_rx.storage.types import Entry, Head
+from opencode_rx.storage.types import PAGE_BYTES, Entry, Head
+from opencode_rx.testing.store_index_contract import IndexContract
 from opencode_rx.testing.store_machine import StoreMachine
 
 T = TypeVar("T")
@@ -44,10 +45,12 @@ _PROMPTLY = 10  # seconds; less than it takes a follower to look again unprompte
 
 
 def titles(*texts: object) -> list[Event]:
+    """Returns a small event for each text."""
     return [Title(_SCOPE, 1, str(text)) for text in texts]
 
 
 async def collect(items: AsyncIterator[T]) -> list[T]:
+    """Returns all the items, and fails rather than hang."""
     async with asyncio.timeout(60):
         return [item async for item in items]
 
@@ -56,10 +59,17 @@ def _call(call_id: str, cost: float | None) -> UsageEvent:
     return UsageEvent(_SCOPE, 1, call_id, "step", "p/m", Usage(3, 2, cost_usd=cost))
 
 
-class StoreContract:
-    """Subclass it as `TestMine`, with a fixture `connect`: a function that returns an unopened store.
+class StoreContract(IndexContract):
+    """The tests that every store must pass. Subclass it, and give it a fixture named `connect`.
 
-    All stores from one `connect` see the same data, if they are `shared`, and at first there is none.
+    That fixture is a function which returns an unopened store. At first the store is empty. If it is
+    `shared`, each call gives another store on the same data.
+
+    Example:
+        class TestMyStore(StoreContract):
+            @pytest.fixture
+            def connect(self, tmp_path):
+                return lambda: oc.Store(MyBackend(tmp_path))
     """
 
     @pytest_asyncio.fixture
@@ -83,6 +93,53 @@ class StoreContract:
         assert await store.append("s", events) == len(events)
         assert await collect(other.read("s")) == list(enumerate(events, 1))
         assert await collect(other.read("s", 999)) == list(enumerate(events, 1))[999:]
+
+    @pytest.mark.asyncio
+    async def test_a_page_ends_with_the_event_that_fills_it(self, store: Store) -> None:
+        await store.append(
+            "s", [Custom(_SCOPE, 1, "", "x" * size) for size in [1] * 9 + [PAGE_BYTES // 2] * 5]
+        )
+        assert [len(page) for page in await collect(store.pages("s"))] == [11, 2, 1]
+
+    @pytest.mark.asyncio
+    async def test_custom_and_unknown_events_come_back_as_they_were(self, store: Store, other: Store) -> None:
+        events: list[Event] = [
+            Custom(_SCOPE, 1, "mine", {"a": [1]}),
+            UnknownEvent(_SCOPE, 2, "newer", {"b": None}),
+        ]
+        await store.append("s", events)
+        assert await collect(other.read("s")) == list(enumerate(events, 1))
+
+    @pytest.mark.asyncio
+    async def test_an_event_that_could_not_be_read_back_is_refused(self, store: Store) -> None:
+        wrong: Any = 1.5
+        for event in (
+            Title(_SCOPE, wrong, "a time with a fraction"),
+            Title(_SCOPE, 2**70, "a time that no column holds"),
+            Title(Scope(wrong), 1, "a session that is a number"),
+            Title(_SCOPE, 1, "half an emoji: \ud83d"),
+            Custom(_SCOPE, 1, "not JSON", object()),
+            UnknownEvent(_SCOPE, 1, "title", {}),
+        ):
+            with pytest.raises(FormatError):
+                await store.append("s", [*titles("good"), event])
+        assert await store.head("s") == Head()
+
+    @pytest.mark.asyncio
+    async def test_of_writers_that_set_the_same_marks_one_wins(self, store: Store, other: Store) -> None:
+        marks = {f"fact/{n}": ("", "1") for n in range(2500)}
+        racing = [each.append("s", titles("a"), marks=marks) for each in (store, other) * 2]
+        outcomes = await asyncio.gather(*racing, return_exceptions=True)
+        stored = dict.fromkeys(marks, "1")
+        assert [each.found for each in outcomes if isinstance(each, MarksError)] == [stored] * 3
+        assert ((await store.head("s")).last, await other.marks("s", [*marks, "no"])) == (1, stored)
+
+    @pytest.mark.asyncio
+    async def test_marks_do_not_outgrow_a_stream_that_keeps_few_events(self, store: Store) -> None:
+        for n in range(60):
+            await store.append("s", titles(n), marks={str(n): ("", "1")}, keep=5)
+        kept = set(map(int, await store.marks("s", map(str, range(60)))))
+        assert set(range(55, 60)) <= kept <= set(range(40, 60))
 
     @pytest.mark.asyncio
     async def test_reading_stops_at_the_end_that_it_first_saw(self, store: Store) -> None:
@@ -197,6 +254,9 @@ class StoreContract:
         await asyncio.gather(*[store.append(name, [_call(name, None)]) for name in names])
         assert [record.key for record in await store.records("n/")] == list(await store.streams()) == names
         assert len(await store.usage()) == len(names)
+        await store.delete_stream(names[101])
+        assert list(await store.streams("n/", after=names[99], limit=2)) == [names[100], names[102]]
+        assert list(await store.streams("n/", after="a", limit=1)) == names[:1]
 
     @pytest.mark.asyncio
     async def test_racing_updates_all_apply(self, store: Store, other: Store) -> None:

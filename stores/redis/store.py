@@ -26,6 +26,7 @@ from opencode_rx.stores.redis.registry import Registry
 from opencode_rx.stores.redis.scripts import logs, records, registry
 from opencode_rx.stores.redis.scripts.script import Script
 from opencode_rx.stores.redis.table import RedisTable, transact
+from opencode_rx.stores.sqlite.table import SQLiteTable
 from opencode_rx.stores.upgrading import UpgradingBackend
 
 T = TypeVar("T")
@@ -60,7 +61,8 @@ class RedisBackend(UpgradingBackend):
     """Redis knows a retried write by its caller and number, so each caller makes one call at a time."""
 
     def __init__(self, client: str | Client, prefix: str, patience: float, create: bool) -> None:
-        super().__init__(create)
+        super().__init__(SQLiteTable.in_memory)
+        self._create = create
         self._owned = isinstance(client, str)
         if isinstance(client, str):
             client, named = client_at(client)

@@ -39,7 +39,7 @@ class SQLiteBackend(UpgradingBackend):
     """It has three connections, so that a follower waits neither for a lock nor for a long report."""
 
     def __init__(self, path: str, patience: float, create: bool) -> None:
-        super().__init__(create)
+        super().__init__(SQLiteTable.in_memory)
         self._path = path
         self._reader = Worker("read", path, patience, create)
         self._reporter = Worker("read", path, patience, create)

@@ -12,17 +12,19 @@ from attrs import asdict
 from opencode_rx.events import types as ev
 from opencode_rx.events.codec import to_dict
 from opencode_rx.events.rows import SessionRow, SessionSort, SessionStatus, escaped, position
+from opencode_rx.protocol.tracker.turn import is_guess
 from opencode_rx.storage.index import keys
 from opencode_rx.storage.totals import Totals, total, usage_of
 
 # The events that the index takes notice of.
-Fact = (
-    ev.TurnStarted | ev.StepStarted | ev.Result | ev.Title | ev.TodoListUpdated | ev.Ask | ev.Settled
-) | ev.UsageEvent
-FACT_TYPES = frozenset(kind.type for kind in get_args(Fact))
+_TURNS = ev.TurnStarted | ev.UserMessage | ev.StepStarted | ev.UsageEvent | ev.Result
+FACT_TYPES = frozenset(
+    kind.type for kind in get_args(_TURNS | ev.Title | ev.TodoListUpdated | ev.Ask | ev.Settled)
+)
 
 _SORTS = get_args(SessionSort)
 _SETTLED_KEPT = 100
+_LONGEST_PROMPT = 100
 
 
 class IndexedSession(msgspec.Struct, omit_defaults=True):
@@ -44,6 +46,9 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
     status: SessionStatus = "idle"
     status_at: int | None = None
     turn_id: str | None = None
+    guessed: bool = False  # whether the last result only says that a reader lost sight of the turn
+    prompt: str | None = None  # the start of the first one, which stands in for a title
+    prompt_at: int | None = None
     title: str | None = None
     title_at: int | None = None
     todos: list[dict[str, Any]] = []
@@ -52,6 +57,7 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
     settled: list[str] = []  # the latest request ids that were settled in this turn
     asks_closed_at: int | None = None
     counted: set[str] = set()  # calls that are in `totals` because format 1 had summed them
+    old_title_call: bool = False  # whether format 1 has the call that made the title, under another id
 
     @property
     def listed(self) -> bool:
@@ -61,9 +67,9 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
         """Returns the session as a list shows it."""
         status = "waiting" if self.asks else self.status
         logs = tuple((stream, after) for stream, (after, _) in self.logs.items())
-        usage = usage_of(self.totals)
+        title, usage = self.title or self.prompt, usage_of(self.totals)
         return SessionRow(
-            self.id, self.title, self.project, self.origin, self.started, self.last, status, usage, logs
+            self.id, title, self.project, self.origin, self.started, self.last, status, usage, logs
         )
 
     def listings(self) -> set[str]:
@@ -76,9 +82,9 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
 
     def unlisted(self) -> "IndexedSession":
         """Returns what remains when the session's logs are gone: nothing that was said in it."""
-        return IndexedSession(
-            self.id, self.origin, self.project, self.started, self.last, self.totals, counted=self.counted
-        )
+        rest = IndexedSession(self.id, self.origin, self.project, self.started, self.last, self.totals)
+        rest.counted, rest.old_title_call = self.counted, self.old_title_call
+        return rest
 
     def admit(self, stream: str, after: int, seq: int, time: int | None) -> bool:
         """Notes that an event is in a log, and tells whether that entry is applied for the first time."""
@@ -107,14 +113,22 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
             case ev.TurnStarted():
                 self._start(event)
             case ev.StepStarted() if self.status != "running" and not _not_after(time, self.status_at):
-                # The reader joined in the middle of a turn.
-                self.status, self.status_at, self.turn_id = "running", time, None
+                # The reader joined in the middle of a turn, or has found one that it had lost sight of.
+                self.status, self.status_at = "running", time
+                self.turn_id = self.turn_id if self.guessed else None
+            case ev.UserMessage() if not event.synthetic:
+                self._note_prompt(event)
             case ev.Result():
                 self._end(event)
             case ev.Title() if not _before(time, self.title_at):
                 self.title, self.title_at = event.title, time
             case ev.TodoListUpdated() if not _before(time, self.todos_at):
                 self.todos, self.todos_at = [asdict(todo) for todo in event.items], time
+
+    def _note_prompt(self, message: ev.UserMessage) -> None:
+        if self.prompt is None or _before(message.time, self.prompt_at):
+            first_line = message.text.lstrip()[:_LONGEST_PROMPT].partition("\n")[0].rstrip()
+            self.prompt, self.prompt_at = first_line or None, message.time
 
     def _ask(self, ask: ev.Ask) -> None:
         too_old = _before if self.status == "running" else _not_after
@@ -131,11 +145,15 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
     def _end(self, result: ev.Result) -> None:
         if _before(result.time, self.status_at) and not self._is_current(result.turn_id):
             return
-        self.status, self.turn_id, self.settled = result.status, result.turn_id, []
+        guessed = is_guess(result.error)
+        if guessed and self._is_current(result.turn_id) and self.status != "running" and not self.guessed:
+            return  # another reader saw how the turn really ended
+        self.status, self.turn_id, self.guessed, self.settled = result.status, result.turn_id, guessed, []
+        if not result.background:  # otherwise a subagent may still be asking
+            self.asks = {}
+            self.asks_closed_at = self.asks_closed_at if guessed else result.time
         if not _before(result.time, self.status_at):
             self.status_at = result.time
-        if not result.background:  # otherwise a subagent may still be asking
-            self.asks, self.asks_closed_at = {}, result.time
 
     def _is_current(self, turn_id: str | None) -> bool:
         return turn_id is not None and turn_id == self.turn_id

@@ -120,6 +120,8 @@ class Change:
         best: dict[str, UsageEvent] = {}
         for call in calls:
             key = keys.call(call.call_id)
+            if self._is_counted_by_old_id(call):
+                continue
             if key not in best or _knowledge(call) > _knowledge(best[key]):
                 best[key] = call
         replaced = []
@@ -134,6 +136,10 @@ class Change:
             self._rows[key] = to_json(call).decode()
             self._rows[_time_key(call)] = ""
             self._add(call, totals_of(call.usage))
+
+    def _is_counted_by_old_id(self, call: UsageEvent) -> bool:
+        session = self.sessions.get(call.scope.root_session_id or "")
+        return session is not None and session.old_title_call and call.call_id == f"{session.id}:title"
 
     async def uncount(self, calls: Sequence[UsageEvent]) -> None:
         """Takes out calls that the index has."""
