@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from opencode_rx.errors import StoreError
-from opencode_rx.rx.shared import Shared as Shared
 from opencode_rx.storage.entries import entries
 from opencode_rx.storage.types import Entry, Head, Page
 
