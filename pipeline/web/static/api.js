@@ -26,8 +26,11 @@ export async function request(method, path, { body, signal } = {}) {
 
 /** Returns the JSON at `path`. */
 export async function get(path, signal) {
-  const response = await request("GET", path, { signal });
-  return response.json();
+  const either = AbortSignal.any([AbortSignal.timeout(4 * GIVE_UP), signal].filter(Boolean));
+  const response = await request("GET", path, { signal: either });
+  return response.json().catch((error) => {
+    throw signal?.aborted ? error : unreachable("The server's answer broke off.");
+  });
 }
 
 /** Sends a request again and again until the service answers. It must be one that is safe to repeat. */

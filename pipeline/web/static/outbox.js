@@ -73,6 +73,7 @@ class Outbox {
       await this.onSent(from, thread);
     } catch (error) {
       complain(error);
+      if (error.code === "not_found") entry.thread = null; // its thread is gone, so the draft is for a new one
       this.withdraw(entry);
     }
     this.#sending = null;

@@ -59,6 +59,11 @@ export class Transcript {
     this.#drawEarlier(count);
   }
 
+  /** Ends the turns that are still open, because no more events will come. */
+  end() {
+    for (const { latest } of this.#sessions.values()) abandon(latest);
+  }
+
   #session(id) {
     if (!this.#sessions.has(id)) this.#sessions.set(id, { title: id, headings: [], subagents: new Subagents() });
     return this.#sessions.get(id);
@@ -69,8 +74,7 @@ export class Transcript {
     const previous = session.latest;
     const opens = !subagent_task_id && (type === "run_started" || type === "turn_started");
     if (!previous || (opens && (previous.started || previous.ended))) {
-      if (previous) previous.abandoned = true;
-      previous?.turn?.abandon();
+      abandon(previous);
       session.latest = { session, events: [] };
       this.#append(session.latest);
     }
@@ -107,6 +111,12 @@ export class Transcript {
     if (record.abandoned) record.turn.abandon();
     return h("section.run", {}, heading, record.turn.element, record.extra?.element);
   }
+}
+
+function abandon(record) {
+  if (!record) return;
+  record.abandoned = true;
+  record.turn?.abandon();
 }
 
 function deliver({ turn, extra }, event) {

@@ -102,7 +102,7 @@ export class Turn {
     }
   }
 
-  /** Ends a turn whose result will never come, because the session's next turn has begun. */
+  /** Ends a turn whose result will never come, as when the session's next turn has begun. */
   abandon() {
     if (!this.result) this.#end({ status: "unfinished" });
   }

@@ -16,6 +16,7 @@ export class Watch {
   #signal;
   #reach = RECENT; // how many events from the end are read
   #wanted = AT_ONCE; // how many turns are drawn
+  #state; // of the stream, when it was last looked up
   #reading = null; // aborts the read under way
   #transcript = null;
 
@@ -27,9 +28,10 @@ export class Watch {
 
   /** Starts to read, unless that is under way. So a stream that failed, or was not there yet, is tried again. */
   async sync() {
-    if (this.#transcript?.shown > this.#wanted + STALE && isAtEnd()) this.#stop();
-    if (this.#reading) return;
     const [head] = await get(`streams?${this.#query}`, this.#signal);
+    const stale = this.#transcript?.shown > this.#wanted + STALE && isAtEnd();
+    if (stale || head?.state !== this.#state) this.#stop();
+    this.#state = head?.state;
     if (this.#reading) return;
     if (head) this.#read(head);
     else fill($("transcript"), [h("p.note", {}, "There is no such stream yet. It will show here once there is.")]);
@@ -55,7 +57,9 @@ export class Watch {
       transcript.take(event);
       if (event.type === "usage") showTotal();
     };
+    const done = () => head.state === "ended";
     const caughtUp = () => {
+      if (done()) transcript.end();
       const draw = () => {
         transcript.show(this.#wanted);
         fill($("transcript"), [h("p.note", {}, "A read-only view of this stream."), transcript.element]);
@@ -65,7 +69,7 @@ export class Watch {
       this.#transcript = transcript;
       showTotal();
     };
-    follow(`streams/follow?${this.#query}`, { after, signal, take, caughtUp }).catch(() => {
+    follow(`streams/follow?${this.#query}`, { after, signal, take, caughtUp, done }).catch(() => {
       if (!signal.aborted) this.#stop(); // the stream was deleted, or its start has expired
     });
   }

@@ -114,3 +114,11 @@ async def test_the_navigation_lists_a_few_streams_and_more_when_asked(service, s
     await button(page, "Show more").click()
     await expect(page.locator("#streams li")).to_have_count(30)
     await expect(button(page, "Show more")).to_be_hidden()
+
+
+async def test_a_turn_that_is_open_when_its_stream_ends_no_longer_looks_at_work(service, store, visit):
+    page = await watching(visit, service, oc.TurnStarted(A, 1), oc.ToolUse(A, 1, "call", "read", {}))
+    await expect(page.locator(".status")).to_have_text("Working")
+    await store.append("team", [], end=True)
+    await expect(page.locator(".status")).to_contain_text("No ending was recorded")
+    await expect(page.get_by_role("img", name="running")).to_have_count(0)
