@@ -26,7 +26,9 @@ def view(store: str | None, host: str, port: int, token: str | None) -> None:
     async def run() -> None:
         with before_sigterm():
             if store is None:
-                await listen(History(), host, port, token)
+                history = History()
+                await asyncio.to_thread(history.sessions)  # it remembers the sums for the first screen
+                await listen(history, host, port, token)
             else:
                 async with stores.open(store, create=False) as opened:
                     await listen(opened, host, port, token)

@@ -42,8 +42,17 @@ def facts(events):
 def assert_alike(past, live, within):
     assert_invariants(past)
     (past_facts, past_clocks), (live_facts, live_clocks) = facts(past), facts(live)
-    assert past_facts == live_facts
-    assert past_clocks == pytest.approx(live_clocks, abs=within, rel=0)
+    assert past_facts.keys() == live_facts.keys()
+    for identity, said in live_facts.items():
+        assert past_facts[identity] == said
+    for (identity, name), figure in live_clocks.items():
+        stored = past_clocks[identity, name]
+        if figure is None or stored is None:
+            assert stored == figure or name == "first_token_ms", (
+                identity
+            )  # a text's start is not always stored
+        else:
+            assert abs(stored - figure) < within, (identity, name)
 
 
 async def collect(frames, results):
@@ -62,14 +71,14 @@ async def test_history_and_a_follower_of_it_say_what_the_live_stream_said(openco
     session = (await server.run(model.script("Ready"))).session_id
     since = datetime.now(UTC)
     following = asyncio.create_task(collect(oc.from_history(path, since, True, session=session), 5))
-    live = []
+    watching = asyncio.create_task(collect(server.session(session).frames, 5))
 
-    async def turn(*steps, stall=None, **options):
-        run = server.run(model.script(*steps), session=session, **options)
+    async def turn(*steps, stall=None):
+        run = server.run(model.script(*steps), session=session)
         if stall:
             await stall.reached()
             await run.abort()
-        live.extend([event async for event in run])
+        await run
 
     child = model.script(Step("Looking", tools.shell("sleep 1; echo found")), "Found it")
     work = (
@@ -87,6 +96,7 @@ async def test_history_and_a_follower_of_it_say_what_the_live_stream_said(openco
     await turn(Step("Unmetered", usage=None))
     await turn("Last")
 
+    live = await watching
     assert [status for status, _ in endings(live)] == [
         "completed",
         "failed",

@@ -41,14 +41,15 @@ def test_spend_is_that_of_the_events(played, by):
     path, events = played
     calls = of(events, oc.UsageEvent)
     middle = sorted(call.time for call in calls if call.purpose == "step")[len(calls) // 2]
-    for period in ({}, {"since": middle}, {"until": middle}):
+    history = oc.History(path)  # one for all, so that each report meets the sums of the one before
+    for period in ({}, {"since": middle, "until": middle + 1}, {"since": middle}, {"until": middle}):
         query, groups = SpendQuery(by=by, zone=NEPAL, **period), defaultdict(list)
         for call in calls:
             facts = {"day": query.day(call.time), "model": call.model, "origin": call.origin}
             facts |= {"session": call.root_session_id, "subagent": call.subagent_task_id}
             if query.covers(call.time):
                 groups[tuple(facts[name] for name in by)].append(call)
-        rows = oc.History(path).spend(query)
+        rows = history.spend(query)
         assert {tuple(row.group.values()): (row.calls, astuple(row.usage)) for row in rows} == {
             group: (len(calls), figures(spent(calls))) for group, calls in groups.items()
         }
@@ -73,3 +74,16 @@ def test_changed_differs_only_after_a_write(tmp_path):
     assert history.changed() == before
     execute(path, "UPDATE session_v2 SET title = zeroblob(10000)")
     assert history.changed() != before
+
+
+def test_a_later_report_reads_the_sessions_that_changed_and_no_others(tmp_path):
+    truth = generate(path := tmp_path / "opencode.db", 1, calls=100, output=10)
+    history = oc.History(path)
+    changed, deleted, *_ = history.sessions()
+    execute(path, "UPDATE message SET data = json_replace(data, '$.cost', 2 * json_extract(data, '$.cost'))")
+    execute(path, "UPDATE session SET time_updated = time_updated + 1 WHERE ? IN (id, parent_id)", changed.id)
+    execute(path, "DELETE FROM session WHERE ? IN (id, parent_id)", deleted.id)
+    (row,) = history.spend(SpendQuery(by=()))
+    assert row.usage.cost_usd == pytest.approx(
+        truth["cost"] + changed.usage.cost_usd - deleted.usage.cost_usd
+    )

@@ -7,14 +7,17 @@ from msgspec import field
 
 from opencode_rx.events.usage import UNKNOWN
 from opencode_rx.protocol.control import OpenPart, Over
-from opencode_rx.protocol.dialect import Tokens, text
+from opencode_rx.protocol.dialect import text
 from opencode_rx.protocol.frames import Body, Wire
 from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.v2 import steps, wire
 from opencode_rx.protocol.v2.shapes import Content, Model, Problem
 
 
 class Times(Wire):
+    """When a message or an item began and ended. `streamed` ends the model's output; `ran` starts a tool."""
+
     created: int | None = None
     streamed: int | None = None
     ran: int | None = None
@@ -22,6 +25,8 @@ class Times(Wire):
 
 
 class ToolState(Wire):
+    """How far a stored tool call has got."""
+
     status: str
     input: dict[str, Any] | str | None = None  # text while it streams
     content: tuple[Content, ...] = ()
@@ -30,6 +35,8 @@ class ToolState(Wire):
 
 
 class Item(Wire):
+    """One piece of a step's content: text, reasoning or a tool call."""
+
     type: str
     text: str = ""
     id: str = ""
@@ -47,6 +54,8 @@ class Snapshots(Wire):
 
 
 class Stored(Wire):
+    """A stored message of any type. Each type uses only some of the fields."""
+
     id: str
     type: str
     time: Times = field(default_factory=Times)
@@ -67,6 +76,7 @@ class Stored(Wire):
 
     @property
     def is_prompt(self) -> bool:
+        """Whether this is a message to the model, from a person or from the server."""
         return self.type in ("user", "synthetic")
 
     @property
@@ -154,16 +164,16 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
 
 
 def _ending(idle: Stored) -> Body:
+    """Returns the event that ended the execution which this `idle` message records."""
     if idle.outcome == "succeeded":
         return wire.Succeeded(event_id=idle.id)
-    return (
-        wire.Failed(idle.error, event_id=idle.id)
-        if idle.outcome == "failed"
-        else wire.Interrupted(event_id=idle.id)
-    )
+    if idle.outcome == "failed":
+        return wire.Failed(idle.error, event_id=idle.id)
+    return wire.Interrupted(event_id=idle.id)
 
 
 def _compaction(turn: PastTurn, message: Stored) -> None:
+    """Adds a compaction's start, and its end if it has one."""
     turn.add(message.time.created, steps.CompactionStarted(event_id=message.id))
     if message.status == "running":
         turn.spent.append(UNKNOWN)  # the session's total has it before its message does
@@ -175,6 +185,7 @@ def _compaction(turn: PastTurn, message: Stored) -> None:
 
 
 def _step(turn: PastTurn, message: Stored) -> None:
+    """Adds an assistant message: its start, its content, the results of its calls, and its own end."""
     id, ordinals = message.id, Counter[str]()
     turn.add(message.time.created, steps.StepStarted(id, message.model, message.agent))
     ends: list[tuple[int, Body]] = []
@@ -185,16 +196,17 @@ def _step(turn: PastTurn, message: Stored) -> None:
             ordinal, thinking = ordinals[item.type], item.type == "reasoning"
             ordinals[item.type] += 1
             if item.text:
-                turn.add(
-                    None, (steps.ReasoningEnded if thinking else steps.TextEnded)(id, item.text, ordinal)
-                )
+                text_ended = steps.ReasoningEnded if thinking else steps.TextEnded
+                turn.add(None, text_ended(id, item.text, ordinal))
             else:
                 turn.add(None, OpenPart(id, steps.part_id(id, item.type, ordinal), thinking))
     turn.add_ends(ends)
     if message.time.completed is None:
         turn.open_ids.add(id)
     else:
-        ended = steps.StepEnded(id, message.tokens, message.cost, message.finish, message.error)
+        # A step that failed is stored with "error" where the provider gave no reason.
+        finish = None if message.error and message.finish == "error" else message.finish
+        ended = steps.StepEnded(id, message.tokens, message.cost, finish, message.error)
         ended.snapshot, ended.files = message.snapshot.end, message.snapshot.files
         ended.streamed = message.time.streamed
         turn.add(message.time.completed, ended)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from attrs import define, field
 
 from opencode_rx.errors import OptionError
-from opencode_rx.protocol.control import Halt, Malformed
+from opencode_rx.protocol.control import Halt, Malformed, State
 from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.past import Info, Member, PastTurn, tree_frames, tree_story
 from opencode_rx.protocol.tracker.sessions import Tracker
@@ -101,10 +101,7 @@ class Playback:
         position = self._positions.get(root) or _Position(self._since)
         with self._database.reading():
             tree = self._database.tree(root)
-            members = [
-                Member(info, self._database.turns(info, position.starts.get(info.id, 0)), announces=True)
-                for info in tree
-            ]
+            members = [self._member(info, position.starts.get(info.id, 0)) for info in tree]
         if not members:  # it has just been deleted
             return []
         position.written = _written(tree)
@@ -129,6 +126,15 @@ class Playback:
         for frame in frames:
             frame.origin = self._origin
         return frames
+
+    def _member(self, session: Info, start: int) -> Member:
+        turns = self._database.turns(session, start)
+        for turn in turns[:-1]:
+            if not turn.ended:  # it was one version's last turn, and the other version went on
+                turn.add(None, State(busy=False, asks=frozenset(), polled=False))
+                turn.add(None, Halt("failed", STRANDED))
+                turn.ended = True
+        return Member(session, turns, announces=True)
 
 
 def ending_frames(database: Database, session: Info, start: int) -> list[Frame]:

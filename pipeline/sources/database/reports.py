@@ -9,6 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
+from threading import Lock
+from time import time_ns
 from typing import TYPE_CHECKING
 
 from attrs import evolve
@@ -24,12 +26,14 @@ if TYPE_CHECKING:
     from opencode_rx.events.prices import Prices
 
 _QUARTER_HOUR = 900_000  # in every time zone, a day begins on a multiple of this
+_RECENT = 10_000  # milliseconds; after this, a session's time covers all that was written to it
 
 
 class History:
     """Reports on OpenCode's own database, which is found as `from_history` finds it.
 
-    Each report reads the file anew and blocks meanwhile, so on an event loop use `asyncio.to_thread`.
+    A report blocks while it reads, so on an event loop use `asyncio.to_thread`. The object remembers
+    each session's sums, so a later report reads only the sessions that have changed.
 
         for row in History().spend(SpendQuery(by=("model",))):
             print(row.group["model"], row.usage.cost_usd)
@@ -38,6 +42,8 @@ class History:
     def __init__(self, path: StrPath | None = None, origin: str | None = None) -> None:
         self.path = locate(path)
         self.origin = machine_name() if origin is None else origin
+        self._sums: dict[Info, list[Batch]] = {}  # any write to a session changes its `Info`
+        self._lock = Lock()
 
     def changed(self) -> object:
         """Returns a value that differs from an earlier one if OpenCode has written since."""
@@ -46,8 +52,9 @@ class History:
 
     def sessions(self) -> list[SessionRow]:
         """Returns all the root sessions, the most recently active first."""
+        day = _days(SpendQuery())  # so that the sums serve a report by day too
         with self._open() as database, database.reading():
-            rows = [self._row(database, tree) for tree in trees(database.sessions()).values()]
+            rows = [self._row(database, tree, day) for tree in self._trees(database)]
         return sorted(rows, key=lambda row: (row.last, row.id), reverse=True)
 
     def spend(self, query: SpendQuery) -> list[SpendRow]:
@@ -56,8 +63,8 @@ class History:
         batches = self._played(query) if "subagent" in query.by else self._summed(query, day)
         usages, counts = defaultdict(list), Counter[tuple[str | None, ...]]()
         for root, task_id, batch in batches:
-            if query.covers(batch.time):
-                facts = {"day": day(batch.time), "model": batch.model, "subagent": task_id}
+            if query.covers(batch.first):
+                facts = {"day": day(batch.first), "model": batch.model, "subagent": task_id}
                 facts |= {"project": root.directory, "origin": self.origin, "session": root.id}
                 group = tuple([facts[name] for name in query.by])
                 usages[group].append(batch.usage)
@@ -67,20 +74,22 @@ class History:
             for group in sorted(usages, key=lambda group: [part or "" for part in group])
         ]
 
-    def _row(self, database: Database, tree: list[Info]) -> SessionRow:
+    def _row(self, database: Database, tree: list[Info], day: Period) -> SessionRow:
         root, last = tree[0], max(session.updated for session in tree)
-        spent = Usage.total([batch.usage for batch in self._batches(database, tree, _any_time)])
+        spent = Usage.total([batch.usage for batch in self._batches(database, tree, day)])
         status = _status(database, root)
         return SessionRow(root.id, root.title, root.directory, self.origin, root.created, last, status, spent)
 
     def _summed(self, query: SpendQuery, day: Period) -> Iterator[tuple[Info, None, Batch]]:
-        def day_if_selected(time: int) -> Hashable:
-            return query.covers(time) and day(time)
+        since, until = query.since, query.until
 
-        period = day if query.since is None and query.until is None else day_if_selected
+        def day_and_side(time: int) -> Hashable:
+            return day(time), since is not None and time < since, until is not None and time < until
+
+        period = day if since is None and until is None else day_and_side
         with self._open() as database, database.reading():
-            for tree in trees(database.sessions()).values():
-                active = [session for session in tree if session.updated >= (query.since or 0)]
+            for tree in self._trees(database):
+                active = [session for session in tree if session.updated >= (since or 0)]
                 for batch in self._batches(database, active, period):
                     yield tree[0], None, batch
 
@@ -92,19 +101,34 @@ class History:
                 sessions: dict[str | None, Info] = {session.id: session for session in database.sessions()}
             for call in played_calls(database, query.since or 0):
                 if call.root_session_id in sessions:  # else it began after we did
-                    batch = Batch(call.time or 0, call.model, 1, call.usage)
+                    batch = Batch(call.time or 0, call.time or 0, call.model, 1, call.usage)
                     yield sessions[call.root_session_id], call.subagent_task_id, batch
 
-    def _batches(self, database: Database, sessions: list[Info], period: Period) -> list[Batch]:
-        batches = [batch for session in sessions for batch in database.spend(session, period)]
-        for batch in batches:
-            # A rate can depend on a call's size and time, so each call gets an estimate of its own.
-            if not batch.usage.cost_usd and self._prices.estimate(batch.model, batch.usage) is not None:
-                cost = sum(
-                    self._prices.estimate(batch.model, usage, time) or 0 for time, usage in batch.each()
-                )
-                batch.usage = evolve(batch.usage, cost_usd=cost, complete=True)
-        return batches
+    def _trees(self, database: Database) -> list[list[Info]]:
+        """Lists the session trees, and forgets the sums of sessions that have changed or gone."""
+        sessions = database.sessions()
+        if self._sums:
+            self._sums = {session: self._sums[session] for session in sessions if session in self._sums}
+        return list(trees(sessions).values())
+
+    def _batches(self, database: Database, sessions: list[Info], period: Period) -> Iterator[Batch]:
+        """Yields the sessions' sums, none of which spans two stretches of `period`."""
+        for session in sessions:
+            batches = self._sums.get(session)
+            if batches is None or any(period(batch.first) != period(batch.last) for batch in batches):
+                batches = [self._priced(batch) for batch in database.spend(session, period)]
+                if session.updated < time_ns() // 1_000_000 - _RECENT:
+                    self._sums[session] = batches
+            yield from batches
+
+    def _priced(self, batch: Batch) -> Batch:
+        """Estimates an unknown cost, call by call, since a rate can depend on a call's size and time."""
+        model = batch.model
+        if model and not batch.usage.cost_usd and self._prices.estimate(model, batch.usage) is not None:
+            cost = sum(self._prices.estimate(model, usage, time) or 0 for time, usage in batch.each())
+            batch.usage = evolve(batch.usage, cost_usd=cost, complete=True)
+        batch.calls = ()
+        return batch
 
     @cached_property
     def _prices(self) -> "Prices":
@@ -114,7 +138,7 @@ class History:
 
     @contextmanager
     def _open(self) -> Iterator[Database]:
-        with closing(Database(self.path)) as database:
+        with self._lock, closing(Database(self.path)) as database:
             yield database
             if database.skipped:
                 import logging
@@ -127,10 +151,6 @@ def _days(query: SpendQuery) -> Callable[[int], str | None]:
     """Returns `query.day`, with a memory that makes it ten times as fast."""
     day_of_quarter = cache(lambda quarter: query.day(quarter * _QUARTER_HOUR))
     return lambda time: day_of_quarter(time // _QUARTER_HOUR)
-
-
-def _any_time(time: int) -> None:
-    """Tells no two times apart."""
 
 
 def _status(database: Database, root: Info) -> SessionStatus:

@@ -10,7 +10,7 @@ from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.spend import Cache, Tokens
 
 Period = Callable[[int], Hashable]
-"""Gives two times the same value if a report need not tell them apart."""
+"""Cuts time into stretches that a report must tell apart, and gives each stretch a value of its own."""
 
 _FIELDS = "input", "output", "reasoning", "cache.read", "cache.write"
 _COUNTS = [attrgetter(f"tokens.{name}") for name in _FIELDS]
@@ -34,25 +34,26 @@ class Billed(Struct, gc=False):
 
 @define
 class Batch:
-    """Model calls of one session that a report need not tell apart. `time` is when one of them ended."""
+    """The sum of some model calls of one session, which ended from `first` to `last`."""
 
-    time: int
+    first: int
+    last: int
     model: str | None
     count: int
     usage: Usage
-    calls: Sequence[Billed] = ()
+    calls: Sequence[Billed] = ()  # kept only until the batch is priced
     overlap: bool = False
 
     @staticmethod
     def of(calls: Sequence[Billed], model: str | None, overlap: bool = False) -> "Batch":
-        """Sums calls that are alike: all or none have a cost, all or none have tokens, and so on.
+        """Sums calls that are in the order of time, and alike in having a cost and in having tokens.
 
         For such calls, the rule for reading spend gives the same on their sum as on each of them.
         """
         input, output, reasoning, read, write = (sum(map(count, calls)) for count in _COUNTS)
         tokens = Tokens(input, output, reasoning, Cache(read, write))
         usage = tokens.usage(sum(filter(None, map(_COST, calls))), overlap=overlap)
-        return Batch(_ended(calls[0]), model, len(calls), usage, calls, overlap)
+        return Batch(_ended(calls[0]), _ended(calls[-1]), model, len(calls), usage, calls, overlap)
 
     def each(self) -> Iterator[tuple[int, Usage]]:
         """Yields the time and the usage of each call."""

@@ -20,8 +20,11 @@ _SESSIONS = """
     ), 0))
     FROM session WHERE {}
 """
-_MESSAGES = "SELECT CAST(data AS BLOB), time_created FROM message WHERE session_id = ? AND time_created >= ?"
-_LAST_MESSAGE = f"{_MESSAGES} ORDER BY time_created DESC, id DESC LIMIT 1"
+_MESSAGES = """
+    SELECT CAST(data AS BLOB), time_created FROM message WHERE session_id = ? AND time_created >= ?
+    ORDER BY time_created
+"""
+_LAST_MESSAGE = f"{_MESSAGES} DESC, id DESC LIMIT 1"
 
 
 class _Error(Struct):

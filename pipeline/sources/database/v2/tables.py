@@ -85,7 +85,7 @@ class V2Tables(Tables):
     def spend(self, session: Info, period: Period) -> list[Batch]:
         alike: dict[tuple[_Model | None, Hashable, bool, bool], list[_Outline]] = defaultdict(list)
         ends = []
-        query = f"{self._select} AND +type IN ('assistant', 'compaction', 'idle')"
+        query = f"{self._select} AND +type IN ('assistant', 'compaction', 'idle') ORDER BY time_created"
         for message, is_idle in self._rows.decoded(_OUTLINE, query, session.id, session.created):
             time, tokens = message.time.completed or message.time.created, message.tokens
             counted = tokens.input > 0 or tokens.output > 0
@@ -100,7 +100,8 @@ class V2Tables(Tables):
         # The call that wrote the title is only in the session's total. It is billed to the first turn.
         known = Usage.total([batch.usage for batch in batches])
         if session.total and session.total.tokens > known.tokens:
-            batches.append(Batch(min(ends, default=session.updated), None, 1, less(session.total, known)))
+            time = min(ends, default=session.updated)
+            batches.append(Batch(time, time, None, 1, less(session.total, known)))
         return batches
 
     def last_step(self, session: Info) -> tuple[int, bool] | None:
