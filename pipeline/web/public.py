@@ -54,7 +54,7 @@ _FIELDS: dict[type[ev.BaseEvent], str] = {
 }
 _SHOWN = {kind: f"{_COMMON} {names}".split() for kind, names in _FIELDS.items()}
 
-# The messages of these kinds quote a connection, a request of ours or an exception, so they are replaced.
+# The messages of these kinds quote a connection, a request, an exception or the setup, so they are replaced.
 _FIXED_MESSAGES = {
     "server_gone": "OpenCode could not be reached, or no longer runs this turn.",
     "server_error": "OpenCode refused a request.",
@@ -65,6 +65,7 @@ _FIXED_MESSAGES = {
     "reply_failed": "OpenCode did not take the reply to an ask.",
     "handler_failed": "The application failed to handle an ask.",
     "mcp_failed": "An MCP server did not connect.",
+    "plugin_missing": "OpenCode lacks the opencode-rx plugin. `opencode-rx install-plugin` adds it.",
     "internal": "The service failed. Its log has the cause.",
 }
 _STACK = re.compile(r"\n[ \t]+at .*")  # OpenCode 1.x reports an unexpected error with its stack trace
