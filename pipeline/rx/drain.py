@@ -11,7 +11,7 @@ from opencode_rx.errors import OptionError, SinkError
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.rx.bridge import BUFFER_LIMIT, Buffer, Pace, require_observable
 from opencode_rx.rx.shutdown import Lasting, before_sigterm
-from opencode_rx.rx.sink import Callback, Sink
+from opencode_rx.rx.sink import Callback, Sink, Wary
 
 T = TypeVar("T")
 
@@ -39,24 +39,30 @@ async def drain(
     outlets = [_Outlet(sink, limit, alone=len(sinks) == 1) for sink in sinks]
     buffers = [outlet.buffer for outlet in outlets]
     tasks = [outlet.start() for outlet in outlets]
-    errors: list[Exception] = []
+    errors: list[BaseException] = []
 
     def put(event: T) -> None:
         for buffer in buffers:
             buffer.put(event)
 
-    def close(*error: Exception) -> None:
-        errors.extend(error)
+    def close() -> None:
         for buffer in buffers:
             buffer.close()
+
+    def cut_short(cause: BaseException) -> None:
+        errors.append(cause)
+        for outlet in outlets:
+            if isinstance(outlet.sink, Wary) and not outlet.buffer.closed:
+                outlet.sink.cut_short(cause)
+        close()
 
     with before_sigterm():
         try:
             on_next = put if len(buffers) > 1 else buffers[0].put
-            with source.subscribe(on_next, close, close, scheduler=Pace(*buffers)):
+            with source.subscribe(on_next, cut_short, close, scheduler=Pace(*buffers)):
                 await asyncio.wait(tasks)
-        except BaseException:
-            close()
+        except BaseException as error:
+            cut_short(error)
             await _flush(tasks, grace)
             _report(outlets)
             raise

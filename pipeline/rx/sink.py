@@ -25,6 +25,14 @@ class Sink(Protocol[T]):
         """Lets go of what the sink holds. It is called once, however the stream ended."""
 
 
+@runtime_checkable
+class Wary(Protocol):
+    """A sink that closes differently if its events are not all that there were to come."""
+
+    def cut_short(self, cause: BaseException) -> None:
+        """Is called before `close`, if the source failed or `drain` was cancelled."""
+
+
 class Callback(Generic[T]):
     """Calls a function with each event. An async one is awaited, and a plain one runs on the event loop."""
 

@@ -1,0 +1,153 @@
+"""Fits one reader's events into a log that other readers write too. It does no I/O.
+
+Leaving out the facts that the log holds is most of the work. But a reader that saw a turn live knows
+things that one who read it from the server's storage does not, so four more rules apply:
+
+- An ask is settled at the latest by the end of its tool call, even if the reader that stores that end
+  never saw the ask. Until then, the mark of the call's end lists the settlements that are owed.
+- An ask that comes after the end of its call is left out, and so is its settlement.
+- Text, retries and todos that come after the end of their call, subagent or turn are left out.
+- A guessed ending, or a model call with no figures, is stored only while the truth is not, and does not
+  keep the truth out.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opencode_rx.events import types as ev
+from opencode_rx.sinks.log.facts import STORED, Marks, Names, digest
+from opencode_rx.sinks.log.guesses import guessed_endings
+
+_ASKS = {ev.ApprovalRequested, ev.UserInputRequest}
+_ENDS = {ev.ToolResult, ev.SubagentCompleted, ev.Result}
+_LIVE_ONLY = {ev.Retry, ev.TodoListUpdated}
+_LONGEST_RUN = 1000
+_PLAIN = {ev.StepStarted, ev.ToolInputStarted, ev.ToolUse, ev.UserMessage}
+
+
+class Fact(NamedTuple):
+    """An event, or consecutive deltas of one part, under its name."""
+
+    name: str | None
+    events: list[Any]
+    end: str | None = None  # the name of the fact after which this one is too late
+    guess: bool = False
+
+
+class Reader:
+    """Turns one reader's events into facts, and keeps track of the turns and subagents that it has open."""
+
+    def __init__(self) -> None:
+        self.open: dict[str | None, str] = {}  # by session: the name of the fact that will end its work
+        self._names = Names()
+
+    def facts(self, events: Sequence[ev.Event]) -> list[Fact]:
+        """Names the next events."""
+        facts: list[Fact] = []
+        guesses = {place for ending in guessed_endings(events) for place in ending}
+        run: list[ev.Delta] = []
+        for place, event in enumerate(events):
+            if isinstance(event, ev.Delta):
+                if 0 < len(run) < _LONGEST_RUN and event.part_id == run[0].part_id:
+                    run.append(event)
+                else:
+                    run = [event]
+                    facts.append(Fact(event.identity, run, self.open.get(event.scope.session_id)))
+                continue
+            run = []
+            if type(event) in _PLAIN and not guesses:
+                facts.append(Fact(event.identity, [event]))
+            elif type(event) is not ev.ToolOutput:
+                facts.append(self._fact(event, guess=place in guesses))
+        return facts
+
+    def _fact(self, event: ev.Event, *, guess: bool) -> Fact:
+        scope = event.scope
+        end = self.open.get(scope.session_id)
+        name = self._names.of(event, end)
+        if isinstance(event, ev.UsageEvent):
+            guess = not (event.usage.tokens or event.usage.cost_usd)
+        elif isinstance(event, ev.Result):
+            self.open.pop(scope.session_id, None)
+        elif isinstance(event, ev.TurnStarted):
+            result = ev.Result(scope, None, "completed", turn_id=event.turn_id)
+            self.open[scope.session_id] = result.identity if event.turn_id else ""
+        elif isinstance(event, ev.SubagentStarted):
+            completed = ev.SubagentCompleted(scope, None, event.task_id, event.child_session_id, "completed")
+            self.open[event.child_session_id] = completed.identity
+        elif isinstance(event, ev.SubagentCompleted):
+            self.open.pop(event.child_session_id, None)
+        elif isinstance(event, ev.Ask | ev.TodoListUpdated) and event.tool_use_id:
+            end = ev.ToolResult(scope, None, event.tool_use_id, "", "", False).identity
+        return Fact(name, [event], end, guess)
+
+
+def reconcile(facts: Sequence[Fact], marks: Marks) -> list[ev.Event]:
+    """Returns the events to append to a log that has `marks`, and changes the marks to match."""
+    fresh: list[ev.Event] = []
+    for name, events, end, guess in facts:
+        event = events[0]
+        kind = type(event)
+        if name is None:
+            fresh.append(event)
+        elif kind is ev.TextDelta or kind is ev.Thinking:
+            if not (end and marks.get(end) == STORED):
+                fresh += marks.claim_text(name, events)
+        elif guess:
+            if marks.get(name) != STORED and marks.claim(f"{name}/guess"):
+                fresh.append(event)
+        elif kind in _ENDS:
+            fresh += _end(name, event, marks)
+        elif kind in _ASKS and end:
+            fresh += _ask(name, event, end, marks)
+        elif kind is ev.Title:
+            fresh += _title(name, event, marks)
+        elif kind in _LIVE_ONLY and end and marks.get(end) == STORED:
+            pass
+        elif marks.claim(name):
+            fresh.append(event)
+    return fresh
+
+
+def _ask(name: str, ask: ev.Ask, end: str, marks: Marks) -> list[ev.Event]:
+    """Stores an ask, and notes in the mark of its call's end that a settlement is owed."""
+    if not marks.claim(name):
+        return []
+    owed = marks.get(end)
+    if owed == STORED:
+        marks.claim(_settlement(ask.type, ask.request_id, ask, ran=False).identity)
+        return []
+    marks.set(end, f"{owed}\n{ask.type} {ask.request_id}")
+    return [ask]
+
+
+def _end(name: str, end: ev.Event, marks: Marks) -> list[ev.Event]:
+    """Stores the end of a call, subagent or turn, after any settlements that it still owes."""
+    owed = marks.get(name)
+    if owed == STORED:
+        return []
+    marks.set(name, STORED)
+    if not owed:
+        return [end]
+    ran = isinstance(end, ev.ToolResult) and not end.is_error
+    asks = (line.split(" ", 1) for line in owed.strip().split("\n"))
+    settlements = [_settlement(kind, request_id, end, ran=ran) for kind, request_id in asks]
+    return [*(settled for settled in settlements if marks.claim(settled.identity)), end]
+
+
+def _settlement(kind: str, request_id: str, at: ev.Event, *, ran: bool) -> ev.Settled:
+    """Infers a decision that nobody saw: a call that ran was allowed."""
+    if kind == ev.ApprovalRequested.type:
+        return ev.ApprovalSettled(at.scope, at.time, request_id, "approved" if ran else "cancelled")
+    return ev.UserInputSettled(at.scope, at.time, request_id, "answered" if ran else "cancelled")
+
+
+def _title(name: str, title: ev.Title, marks: Marks) -> list[ev.Event]:
+    """Stores a new title, and an earlier one if the session has since been given it back."""
+    latest = f"title/{title.session_id}"
+    since, _, current = marks.get(latest).partition(" ")
+    is_newer = (title.time or 0) > int(since or 0)
+    if marks.claim(name) or (is_newer and current != digest(title.title)):
+        marks.set(latest, f"{max(title.time or 0, int(since or 0))} {digest(title.title)}")
+        return [title]
+    return []
