@@ -14,7 +14,11 @@ from opencode_rx.testing.fake.voice import Json, Verdict, Wire
 from opencode_rx.testing.truth import Truth
 
 Choice = Literal["yes", "no", "stop"]  # "no" gives a reason where it can, so the model goes on
-_PATIENCE = 7  # ticks between the user's replies
+_TICKS_BETWEEN_REPLIES = 7
+
+# How long the user takes, in seconds.
+_TO_REPLY = (2.0, 30.0)
+_TO_PROMPT_AGAIN = (10.0, 600.0)
 
 
 @frozen
@@ -29,6 +33,7 @@ class Recording:
 
     @property
     def stream(self) -> bytes:
+        """The frames as the bytes of an event stream."""
         return b"".join(map(sse, self.frames))
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
@@ -39,27 +44,35 @@ class Recording:
 
 @frozen
 class Story:
-    """A script for each turn. A subagent's prompt is its marker in `children`."""
+    """A session in neither version: a script for each turn. A subagent's prompt is its marker in `children`.
+
+    Example:
+        Story([[Step("Hi", tools.shell("echo hi")), "Done"]]).record(2)
+    """
 
     turns: Sequence[Script]
     children: Mapping[str, Script] = Factory(dict)
     choices: Sequence[Choice] = ("yes",)  # the user's replies, over and over
     aborts: Mapping[int, int] = Factory(dict)  # the tick at which a turn is aborted, by its index
     seed: int = 0  # decides the ids, and how parallel work interleaves
+    start: int = 1_800_000_000_000  # when the session is made, in milliseconds since 1970
 
     def record(self, major: int) -> Recording:
+        """Plays the story as OpenCode of that major version would."""
         with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
             return thread.submit(asyncio.run, self._play(major)).result()
 
     async def _play(self, major: int) -> Recording:
         frames: list[Json] = []
         choices = cycle(self.choices)
-        wire = Wire(frames.append, lambda: 1_800_000_000_000 + len(frames) // 2, self.seed)
+        wire: Wire = Wire(frames.append, lambda: self.start + wire.elapsed + len(frames) // 2, self.seed)
         stage = Stage(major, wire, approvals=True)
         stage.scripts.update(self.children)
         root = stage.create()
-        for index, stage.unscripted in enumerate(self.turns):
+        for index, script in enumerate(self.turns):
+            stage.unscripted = script
             await _attend(root, choices, self.aborts.get(index))
+            wire.take(_TO_PROMPT_AGAIN)
         truth = Truth({id: player.account for id, player in stage.players.items()})
         return Recording(major, root.voice.id, self, frames, truth)
 
@@ -69,9 +82,11 @@ async def _attend(root: Player, choices: Iterator[Choice], abort_at: int | None)
     turn, ticks = root.prompt("Please go ahead."), count(1)
     while not turn.done():
         await asyncio.sleep(0)
-        if (tick := next(ticks)) == abort_at:
+        tick = next(ticks)
+        if tick == abort_at:
             root.abort()
-        elif tick % _PATIENCE == 0 and root.stage.asks:
+        elif tick % _TICKS_BETWEEN_REPLIES == 0 and root.stage.asks:
+            root.stage.wire.take(_TO_REPLY)
             _reply(root.stage, next(choices))
     await asyncio.sleep(0)  # for the cancelled tasks to close their accounts
 

@@ -39,7 +39,7 @@ def _one_in(n: int) -> st.SearchStrategy[bool]:
 
 @st.composite
 def stories(draw: st.DrawFn, *, depth: int = 2, drops: bool = True) -> Story:
-    """Sessions of a few turns: subagents to `depth`, tools, asks, retries, compaction, failures, aborts.
+    """Generates sessions with subagents to `depth`, tools, asks, retries, compaction, failures and aborts.
 
     With `drops`, the provider's connection may break in mid-text.
     """
@@ -49,7 +49,8 @@ def stories(draw: st.DrawFn, *, depth: int = 2, drops: bool = True) -> Story:
         if level >= depth or not draw(_one_in(2 + 2 * level)):
             return draw(_TOOLS)
         played = script(level + 1)
-        children[marker := f"[[child-{len(children)}]]"] = played
+        marker = f"[[child-{len(children)}]]"
+        children[marker] = played
         return tools.subagent(marker)
 
     def step(*calls: ToolCall) -> Step:
@@ -71,13 +72,13 @@ def stories(draw: st.DrawFn, *, depth: int = 2, drops: bool = True) -> Story:
 
 
 def recordings(major: int | None = None, *, drops: bool = True) -> st.SearchStrategy[Recording]:
-    """Stories as that version of OpenCode streams them, or as either does."""
+    """Generates stories as that version of OpenCode streams them, or with None as either does."""
     return st.builds(Story.record, stories(drops=drops), st.sampled_from([major] if major else [1, 2]))
 
 
 @st.composite
 def disturbed(draw: st.DrawFn, recording: Recording) -> list[bytes]:
-    """The recording's bytes in any chunks, with repeats, comments and a stranger's session mixed in."""
+    """Generates the recording's bytes in any chunks, mixed with repeats, comments and another session."""
     random = Random(draw(st.integers(0, 1 << 16)))
     lines = [line for frame in recording.frames for line in _stuttered(frame, random)]
     if draw(st.booleans()):
@@ -90,14 +91,14 @@ def disturbed(draw: st.DrawFn, recording: Recording) -> list[bytes]:
 
 
 def _stuttered(frame: Json, random: Random) -> list[bytes]:
-    """A delta is never repeated: no reader could tell that from a model that repeats itself."""
+    """Now and then repeats a frame, but never a delta: that would look like a model repeating itself."""
     again = not frame["type"].endswith("delta") and random.random() < 0.1
     return [sse(frame)] * (1 + again) + [b": heartbeat\n\n"] * (random.random() < 0.05)
 
 
 @st.composite
 def gaps(draw: st.DrawFn, frames: int) -> list[range]:
-    """Stretches of a stream of that many frames to lose, for `FakeServer.replay`."""
+    """Generates stretches of a stream of that many frames to lose, for `FakeServer.replay`."""
     random, lost = Random(draw(st.integers(0, 1 << 16))), [range(0)]
     for start in sorted(random.sample(range(frames), min(frames, draw(st.integers(1, 8))))):
         if start >= lost[-1].stop:

@@ -24,7 +24,8 @@ class Used:
 class Account:
     """All that one session did, over all its turns."""
 
-    task_id: str | None = None
+    task_id: str | None = None  # of the call that ran it, if it is a subagent
+    prompts: list[str] = Factory(list)  # what a person typed
     text: str = ""
     thinking: str = ""
     tools: dict[str, Used] = Factory(dict)
@@ -34,6 +35,7 @@ class Account:
     statuses: list[Status] = Factory(list)
 
     def spend(self, purpose: str, usage: Usage) -> None:
+        """Adds a model call. The cost is rounded, so that the order of the calls makes no difference."""
         if not usage.tokens:
             return
         total = self.spent[purpose] + usage if purpose in self.spent else usage
@@ -42,13 +44,13 @@ class Account:
 
 @frozen
 class Truth:
-    """An account of each session, by id."""
+    """What happened in some sessions: an account of each, by id. Equal truths tell the same story."""
 
     sessions: dict[str, Account]
 
     @classmethod
     def of(cls, events: Iterable[e.Event]) -> Self:
-        """What `events` say happened."""
+        """Sums up what `events` say happened."""
         sessions: dict[str, Account] = defaultdict(Account)
         uses: dict[str, e.ToolUse] = {}
         asks: dict[str, str | None] = {}
@@ -57,6 +59,8 @@ class Truth:
                 continue
             account = sessions[event.session_id]
             match event:
+                case e.UserMessage() if not event.synthetic:
+                    account.prompts.append(event.text)
                 case e.TextDelta():
                     account.text += event.text
                 case e.Thinking():

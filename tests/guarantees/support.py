@@ -65,11 +65,11 @@ def record(major, *steps, **more):
     return Story([steps], **more).record(major)
 
 
-def events_of(chunks, session=None):
+def events_of(chunks, session=None, **source):
     """`chunks` are bytes, or frames as JSON."""
     events, only = [], [op.for_session(session)] if session else []
     chunks = (chunk if isinstance(chunk, bytes) else sse(chunk) for chunk in chunks)
-    rx.from_iterable(chunks).pipe(oc.parse(), *only, op.standard()).subscribe(events.append)
+    rx.from_iterable(chunks).pipe(oc.parse(**source), *only, op.standard()).subscribe(events.append)
     return events
 
 

@@ -26,6 +26,12 @@ _RETRIES = 5
 _MARKER = re.compile(r"\[\[[\w.-]+\]\]")
 _VOICES: dict[int, type[Voice]] = {1: Voice1, 2: Voice2}
 
+# How long things take on a real server, in seconds. A recording's clock shows it, but nothing waits.
+_FIRST_TOKEN = (0.3, 4.0)
+_CHUNK = (0.01, 0.2)
+_TOOL = (0.02, 8.0)
+_BACKOFF = (1.0, 5.0)
+
 
 class Stage:
     """The sessions of one imitated server. The seed decides how parallel work interleaves."""
@@ -41,16 +47,21 @@ class Stage:
         self._random = Random(wire.seed)
 
     def create(self, title: str | None = None) -> "Player":
+        """Makes a root session."""
         player = Player(self, None, title, "build")
         player.voice.created()
         return player
 
     def script_for(self, prompt: str) -> Script:
+        """Returns the script of the last known marker in `prompt`, or else the one for any prompt."""
         markers = [marker for marker in _MARKER.findall(prompt) if marker in self.scripts]
         return self.scripts[markers[-1]] if markers else self.unscripted
 
     def reply(self, ask_id: str | None, verdict: Verdict) -> bool:
-        """False if the ask is not open. A plain rejection takes the session's other approvals with it."""
+        """Answers an ask, and returns False if it is not open.
+
+        A plain rejection also rejects the session's other approvals, as on the real servers.
+        """
         if ask_id not in self.asks:
             return False
         player, call = self.asks[ask_id]
@@ -59,7 +70,9 @@ class Stage:
             player.settle(each, verdict)
         return True
 
-    async def beat(self) -> None:
+    async def beat(self, seconds: tuple[float, float]) -> None:
+        """Lets the other sessions go on for a moment, which on a real server would last that long."""
+        self.wire.take(seconds)
         for _ in range(self._random.choice((1, 1, 2, 4))):
             await asyncio.sleep(0)
 
@@ -77,9 +90,11 @@ class Player:
         stage.players[self.voice.id] = self
 
     def prompt(self, text: str, id: str | None = None) -> asyncio.Future[Status]:
-        """A prompt to a busy session joins its turn."""
+        """Starts a turn, or joins the one under way, and returns its future status."""
         id = id or self.stage.wire.id("msg")
         self.voice.prompted(id, text)
+        if not self.voice.parent:
+            self.account.prompts.append(text)
         self._inbox.append((id, text))
         if not self.turn:
             self.turn = asyncio.get_running_loop().create_future()
@@ -88,6 +103,7 @@ class Player:
         return self.turn
 
     def abort(self) -> bool:
+        """Aborts the turn and its subagents. Returns False if there is no turn."""
         if not self.turn:
             return False
         calls = list(self.voice.running.values())
@@ -114,6 +130,7 @@ class Player:
         self.voice.running.clear()
 
     def settle(self, call: Call, verdict: Verdict) -> None:
+        """Gives a call the user's reply to its ask."""
         assert call.verdict
         del self.stage.asks[call.ask_id]
         self.voice.settled(call, verdict)
@@ -122,7 +139,8 @@ class Player:
         self.account.asks[call.id] = decisions[verdict.yes]
 
     def _spawn(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
@@ -152,7 +170,7 @@ class Player:
         for line in [*script, "This is a scripted reply."]:
             step = Step(line) if isinstance(line, str) else line
             self.voice.step()
-            await self.stage.beat()
+            await self.stage.beat(_FIRST_TOKEN)
             if not await self._generate(step):
                 return "failed"
             declined = any(await asyncio.gather(*map(self._spawn, map(self._run, self._start(step)))))
@@ -168,7 +186,8 @@ class Player:
     async def _generate(self, step: Step) -> bool:
         """Calls the model until it finishes. False if the provider's refusal stands."""
         for attempt in count(1):
-            if (refusal := step.fail) and (refusal.times is None or attempt <= refusal.times):
+            refusal = step.fail
+            if refusal and (refusal.times is None or attempt <= refusal.times):
                 if attempt > _RETRIES or not (refusal.status == 429 or refusal.status >= 500):
                     self.voice.refused(refusal)
                     self._answer = refusal.message
@@ -178,18 +197,18 @@ class Player:
                 break
             else:
                 self.voice.dropped(attempt)
-            await self.stage.beat()
+            await self.stage.beat(_BACKOFF)
         return True
 
     async def _say(self, kind: Kind, step: Step, attempt: int) -> bool:
-        """False if the connection drops."""
+        """Streams the step's text or reasoning. Returns False if the provider's connection drops."""
         said: list[str] = []
         try:
             for chunk in getattr(step, kind):
                 if isinstance(chunk, str):
                     self.voice.said(kind, chunk)
                     said.append(chunk)
-                    await (asyncio.sleep(step.delay) if step.delay else self.stage.beat())
+                    await (asyncio.sleep(step.delay) if step.delay else self.stage.beat(_CHUNK))
                 elif isinstance(chunk, Stall):
                     await chunk.hold()
                 elif attempt <= chunk.times:
@@ -227,16 +246,20 @@ class Player:
         return call
 
     async def _run(self, call: Call) -> bool:
-        """Whether the user stopped the turn. A shell echoes, no file can be read, and the rest says `ok`."""
+        """Plays a call, and returns whether the user stopped the turn.
+
+        The tools are stand-ins: a shell echoes, no file can be read, and the rest say `ok`.
+        """
         verdict = await asyncio.shield(call.verdict) if call.verdict else Verdict(yes=True)
         child = self.stage.players[call.child.id] if call.child else None
         if child and child.turn:
             await asyncio.shield(child.turn)
-        await self.stage.beat()
+        await self.stage.beat(_TOOL)
         if not verdict.yes:
             self._fail(call, verdict)
         elif child:
-            (self._finish if child.account.statuses == ["completed"] else self._fail)(call, child._answer)
+            end = self._finish if child.account.statuses == ["completed"] else self._fail
+            end(call, child._answer)
         elif call.name == "read":
             self._fail(call, "File not found")
         else:

@@ -29,9 +29,9 @@ Route = Callable[[Asked], Any]  # gives JSON, None for 204, or a response
 
 
 class Rest(ABC):
-    """Like the real server's database, the state is a fold of the frames. So any recording has its REST."""
+    """Answers requests from a state that it builds out of the frames alone, so it can serve any recording."""
 
-    stream: ClassVar[str]
+    streams: ClassVar[tuple[str, ...]]  # their paths
     connected: ClassVar[Json]
     heartbeat: ClassVar[bytes]
 
@@ -44,11 +44,12 @@ class Rest(ABC):
         self.questions: dict[str, Json] = {}
 
     @abstractmethod
-    def apply(self, frame: Json) -> None: ...
+    def apply(self, frame: Json) -> None:
+        """Stores what the real server would have stored by the time it sent this frame."""
 
     @abstractmethod
     def routes(self) -> dict[str, Route]:
-        """By method and path, such as `GET /session/{id}`."""
+        """Returns the handlers by method and path, such as `GET /session/{id}`."""
 
     def restart(self) -> None:
         """Forgets what the real server holds in memory only."""

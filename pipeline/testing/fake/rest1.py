@@ -12,7 +12,7 @@ _ALLOW_ALL = {"permission": "*", "pattern": "*", "action": "allow"}
 
 
 class Rest1(Rest):
-    stream = "/event"
+    streams = ("/event", "/global/event")
     connected: ClassVar[Json] = {"type": "server.connected", "properties": {}}
     heartbeat = b'data: {"type":"server.heartbeat","properties":{}}\n\n'
 
@@ -51,6 +51,7 @@ class Rest1(Rest):
             "GET /path": lambda _: {"directory": DIRECTORY, "worktree": DIRECTORY},
             "GET /agent": lambda _: [{"name": "build", "mode": "primary", "permission": [_ALLOW_ALL]}],
             "GET /session": self._sessions,
+            "GET /experimental/session": self._sessions,
             "POST /session": lambda r: self._restrict(self.stage.create(r.body.get("title")).voice.id, r),
             "GET /session/status": lambda _: self.active,
             "GET /session/{id}": lambda r: found(self.sessions, r.id),
@@ -78,7 +79,8 @@ class Rest1(Rest):
     def _restrict(self, id: str, request: Asked) -> Json:
         """Rules are kept, though not enforced."""
         session = found(self.sessions, id)
-        if rules := request.body.get("permission"):
+        rules = request.body.get("permission")
+        if rules:
             session["permission"] = [*session.get("permission", ()), *rules]
         return session
 
@@ -106,7 +108,8 @@ class Rest1(Rest):
             player.prompt(text, id)
 
     def _abort(self, request: Asked) -> bool:
-        if player := self.stage.players.get(request.id):
+        player = self.stage.players.get(request.id)
+        if player:
             player.abort()
         return True
 

@@ -13,7 +13,7 @@ _ENDING = ("finish", "rawFinish", "cost", "tokens", "error")
 
 
 class Rest2(Rest):
-    stream = "/api/event"
+    streams = ("/api/event",)
     connected: ClassVar[Json] = {"type": "server.connected", "data": {}}
     heartbeat = b": heartbeat\n\n"
 

@@ -26,6 +26,7 @@ _HEARTBEAT = 10
 
 
 def sse(frame: Json) -> bytes:
+    """Encodes a frame as one event of a stream."""
     return b"data: %b\n\n" % msgspec.json.encode(frame)
 
 
@@ -48,6 +49,10 @@ class FakeServer:
     """Listens on loopback inside `async with`, and plays the same scripts as the scripted model.
 
     With `approvals`, every shell call asks first. Permission rules, files and MCP are not imitated.
+
+    Example:
+        async with FakeServer(2) as fake, oc.connect(fake.url) as server:
+            assert (await server.run(fake.script("Hello"))).output == "Hello"
     """
 
     def __init__(self, major: int = 2, *, approvals: bool = False, password: str | None = None) -> None:
@@ -66,6 +71,7 @@ class FakeServer:
 
     @property
     def url(self) -> str:
+        """Where it listens."""
         return f"http://127.0.0.1:{self._port}"
 
     async def __aenter__(self) -> Self:
@@ -89,8 +95,9 @@ class FakeServer:
         """Makes frames happen, such as a recording's: they go to the open streams and into the REST state."""
         for frame in frames:
             self._rest.apply(frame)
-            for stream in () if frame["type"].startswith(self.withhold) else self._streams:
-                stream.put(frame)
+            if not frame["type"].startswith(self.withhold):
+                for stream in self._streams:
+                    stream.put(frame)
 
     async def replay(self, frames: Sequence[Json], gaps: Iterable[range] = (), seed: int = 0) -> None:
         """Publishes `frames`, with the stream cut for those in `gaps`.
@@ -133,7 +140,7 @@ class FakeServer:
         self._streams, self._silenced = set(), set()
 
     def silence(self) -> None:
-        """The open streams stay open, and never get another byte."""
+        """Leaves the open streams open, and never sends them another byte."""
         self._streams, self._silenced = set(), self._silenced | self._streams
 
     @contextmanager
@@ -147,7 +154,7 @@ class FakeServer:
             self._reachable.set()
 
     def break_event(self) -> None:
-        """From now on /event closes after its first frame, as in some 1.x releases. /global/event works."""
+        """Makes /event close after its first frame, as some 1.x releases do. /global/event still works."""
 
         async def close(request: web.Request) -> web.Response | None:
             hello = web.Response(body=sse(self._rest.connected), content_type="text/event-stream")
@@ -162,11 +169,9 @@ class FakeServer:
         await self._runner.cleanup()
 
     async def start(self) -> None:
-        """Listens, after a `kill` at the same address."""
+        """Starts to listen. After a `kill`, it does so at the same address."""
         app = web.Application(middlewares=[self._guard], client_max_size=1 << 28)
-        for path in (
-            {self._rest.stream, "/global/event"} if isinstance(self._rest, Rest1) else [self._rest.stream]
-        ):
+        for path in self._rest.streams:
             app.router.add_get(path, self._stream)
         for name, route in self._rest.routes().items():
             method, path = name.split()
@@ -181,16 +186,16 @@ class FakeServer:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self.requests.append(f"{request.method} {request.path}")
-        if self.password and request.headers.get("Authorization") != encode_basic_auth(
-            "opencode", self.password
-        ):
+        given = request.headers.get("Authorization")
+        if self.password and given != encode_basic_auth("opencode", self.password):
             raise web.HTTPUnauthorized
         response = await self.intercept(request) if self.intercept else None
         return await handler(request) if response is None else response
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         await self._reachable.wait()
-        self._streams.add(stream := _Stream(request.path == "/global/event"))
+        stream = _Stream(wrapped=request.path == "/global/event")
+        self._streams.add(stream)
         self._heard.set()
         stream.put(self._rest.connected)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
@@ -211,14 +216,18 @@ class FakeServer:
                 await stream.ready.wait()
         stream.ready.clear()
         chunks, stream.unsent = stream.unsent, []
-        return chunks or ([self._rest.heartbeat] if stream in self._streams else [])
+        if not chunks and stream in self._streams:
+            return [self._rest.heartbeat]
+        return chunks
 
 
 async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
     body: Any = await request.json() if request.can_read_body else {}
     answer = route(Asked(request.query, body, **request.match_info))
-    if answer is None or isinstance(answer, web.Response):
-        return web.Response(status=204) if answer is None else answer
+    if answer is None:
+        return web.Response(status=204)
+    if isinstance(answer, web.Response):
+        return answer
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
 

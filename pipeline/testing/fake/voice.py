@@ -1,4 +1,4 @@
-"""How one session's doings are told on the stream. Each OpenCode version has a voice."""
+"""The frames that tell what one session does. Each OpenCode version has its own `Voice`."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -26,13 +26,22 @@ class Wire:
     publish: Callable[[Json], None]
     now: Callable[[], int]
     seed: int
+    elapsed: int = 0  # the milliseconds that the work so far would really have taken, for a clock to add
     _sources: dict[str, Random] = Factory(dict)
 
     def id(self, prefix: str) -> str:
-        """Ids are random, since the real ones do not sort by time either: their clock wraps."""
-        if prefix not in self._sources:  # one each, so that sessions and calls are alike in both versions
-            self._sources[prefix] = Random(f"{self.seed}{prefix}")
-        return f"{prefix}_{self._sources[prefix].getrandbits(104):026x}"
+        """Makes an id. It is random, since real ones do not sort by time either: their clock wraps."""
+        return f"{prefix}_{self._random(prefix).getrandbits(104):026x}"
+
+    def take(self, seconds: tuple[float, float]) -> None:
+        """Counts some time between the two bounds as having passed, without waiting for it."""
+        self.elapsed += round(1000 * self._random("time").uniform(*seconds))
+
+    def _random(self, purpose: str) -> Random:
+        """Each purpose has its own source, so that sessions and calls get the same ids in both versions."""
+        if purpose not in self._sources:
+            self._sources[purpose] = Random(f"{self.seed}{purpose}")
+        return self._sources[purpose]
 
 
 @frozen
@@ -45,11 +54,14 @@ class Verdict:
 
     @property
     def stops(self) -> bool:
+        """Whether the reply ends the turn."""
         return not self.yes and not self.message
 
 
 @define
 class Call:
+    """A tool call that is being played."""
+
     id: str
     name: str
     input: Json
@@ -67,7 +79,7 @@ class Call:
 
 
 def spend(tokens: Tokens | None) -> Json:
-    """OpenCode's buckets are disjoint, and zero if the provider reported nothing."""
+    """Words a call's spend as OpenCode does: in disjoint buckets, which are zero if nothing was reported."""
     t = tokens or Tokens(0, 0)
     counts = {"input": t.input - t.cache_read, "output": t.output - t.reasoning, "reasoning": t.reasoning}
     cache = {"read": t.cache_read, "write": 0}
@@ -95,29 +107,36 @@ class Voice(ABC):
         self.running: dict[str, Call] = {}
 
     @abstractmethod
-    def created(self) -> None: ...
+    def created(self) -> None:
+        """The session has been made."""
 
     @abstractmethod
-    def prompted(self, id: str, text: str) -> None: ...
+    def prompted(self, id: str, text: str) -> None:
+        """A prompt has reached the server."""
 
     @abstractmethod
-    def began(self) -> None: ...
+    def began(self) -> None:
+        """A turn begins."""
 
     @abstractmethod
-    def delivered(self, id: str) -> None: ...
+    def delivered(self, id: str) -> None:
+        """The turn takes up a prompt."""
 
     @abstractmethod
     def titled(self, tokens: Tokens) -> Tokens | None:
-        """Returns the spend that the server reports."""
+        """The session gets its title. Returns the spend that the server reports for that."""
 
     @abstractmethod
-    def step(self) -> None: ...
+    def step(self) -> None:
+        """A model call begins."""
 
     @abstractmethod
-    def retried(self, attempt: int, refusal: Refusal) -> None: ...
+    def retried(self, attempt: int, refusal: Refusal) -> None:
+        """The provider refused the call, and it is tried again."""
 
     @abstractmethod
-    def said(self, kind: Kind, chunk: str) -> None: ...
+    def said(self, kind: Kind, chunk: str) -> None:
+        """The model writes a piece of text or reasoning."""
 
     @abstractmethod
     def dropped(self, attempt: int) -> None:
@@ -128,20 +147,24 @@ class Voice(ABC):
         """The model has finished. The calls start, with their asks and child sessions."""
 
     @abstractmethod
-    def settled(self, call: Call, verdict: Verdict) -> None: ...
+    def settled(self, call: Call, verdict: Verdict) -> None:
+        """The user has answered the call's ask."""
 
     @abstractmethod
     def returned(self, call: Call, output: str) -> str:
-        """Returns the output as the server words it."""
+        """A call succeeds. Returns its output as the server words it."""
 
     @abstractmethod
-    def raised(self, call: Call, cause: Verdict | str) -> None: ...
+    def raised(self, call: Call, cause: Verdict | str) -> None:
+        """A call fails, by the user's refusal or with an error of its own."""
 
     @abstractmethod
-    def stepped(self, declined: bool) -> None: ...
+    def stepped(self, declined: bool) -> None:
+        """The step ends, with all its calls."""
 
     @abstractmethod
-    def compacted(self, summary: Sequence[str], tokens: Tokens) -> None: ...
+    def compacted(self, summary: Sequence[str], tokens: Tokens) -> None:
+        """The conversation so far is replaced by a summary."""
 
     @abstractmethod
     def refused(self, refusal: Refusal) -> None:
@@ -153,4 +176,4 @@ class Voice(ABC):
 
     @abstractmethod
     def aborted(self, abort_children: Callable[[], None]) -> Tokens | None:
-        """Returns the cut step's spend, if the server reports it."""
+        """The user aborts the turn. Returns the cut step's spend, if the server reports it."""

@@ -180,7 +180,7 @@ class Voice1(Voice):
         self._break(_ABORTED)
 
     def _break(self, error: Json) -> None:
-        """The first idle comes before the step is wound up."""
+        """Ends the turn with an error. The server first goes idle, and only then closes the step."""
         self._send("session.error", error=error)
         self._idle()
         self._end_text()
@@ -236,7 +236,8 @@ class Voice1(Voice):
             self._part(type="step-start")
 
     def _end_text(self) -> None:
-        if part := self._writing:
+        part = self._writing
+        if part:
             time = {**part["time"], "end": self.wire.now()}
             self._part(**{**part, "text": "".join(self._chunks), "time": time})
             self._writing, self._chunks = {}, []
@@ -248,6 +249,7 @@ class Voice1(Voice):
 
     def _finish(self, call: Call, metadata: Json, **changes: Any) -> None:
         state = self._tools[call.id]["state"]
-        if metadata := {**state.get("metadata", {}), **metadata}:
+        metadata = {**state.get("metadata", {}), **metadata}
+        if metadata:
             changes["metadata"] = metadata
         self._state(call, time={**state["time"], "end": self.wire.now()}, **changes)
