@@ -8,6 +8,7 @@ from opencode_rx.client.api.base import Client
 from opencode_rx.client.api.config import Config
 from opencode_rx.client.api.v1.client import V1Client
 from opencode_rx.client.api.v1.config import V1Config
+from opencode_rx.client.api.v1.everywhere import V1Everywhere
 from opencode_rx.client.api.v1.http import V1Http
 from opencode_rx.client.api.v2.client import V2Client
 from opencode_rx.client.api.v2.config import V2Config
@@ -40,6 +41,11 @@ async def detect(pool: aiohttp.ClientSession, url: str, directory: str | None) -
             case {"version": str(version)} | {"data": {"version": str(version)}}:
                 return client(http(pool, url, directory), version)
     raise ServerError(f"What answers at {url} is not OpenCode: no health route gives a version.", 404)
+
+
+def for_all_projects(client: Client) -> Client:
+    """Returns a client whose stream, status and asks cover every directory of the server."""
+    return V1Everywhere(client.http, client.version) if isinstance(client, V1Client) else client
 
 
 def config_for(major: int, settings: Settings, folder: Path) -> Config:

@@ -4,7 +4,7 @@ All times are the server's, in milliseconds, so the two machines' clocks need no
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from attrs import Factory, frozen
 
@@ -12,12 +12,14 @@ from opencode_rx.client.api.base import Client
 from opencode_rx.client.live.snapshot import NOW, Reading
 from opencode_rx.errors import AuthError, Error, ServerError
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.protocol.past import Info, Member, tree_frames
+from opencode_rx.protocol.past import Info, Member, PastTurn, tree_frames
 from opencode_rx.protocol.tracker.activity import Activity
 
 # Fewer than `unify` remembers, so that it recognises everything that is played to it again.
 _AT_REST_LIMIT = 2048
 _TREES_AT_ONCE = 32
+
+Complete = Callable[[list[Frame]], Awaitable[list[Frame]]]
 
 
 class ElsewhereError(Error):
@@ -69,6 +71,11 @@ class Cursors:
             activity = self._sessions[session] = Activity(since, self._root or session)
         return activity
 
+    def is_root(self, session: str) -> bool:
+        """Tells whether a session is at the top of its tree, as far as we know."""
+        activity = self._sessions.get(session)
+        return activity is None or activity.root == session
+
     def note(self, frame: Frame) -> None:
         """Advances the cursors past a live frame."""
         body = frame.body
@@ -94,13 +101,14 @@ class Cursors:
         for activity in self._sessions.values():
             if activity.open:
                 open[activity.root] = min(activity.since, open.get(activity.root, NOW))
-        return Position(self._listing_start(), self._began, open)
+        since = self.of(self._root).since if self._root else self._listing_start()
+        return Position(since, self._began, open)
 
-    async def read(self, only_open: bool) -> AsyncGenerator[list[Frame], None]:
+    async def read(self, only_open: bool, complete: Complete) -> AsyncGenerator[list[Frame], None]:
         """Yields a snapshot of each tree that may have changed unseen, or only of those in mid-turn.
 
-        The cursors advance as each is yielded. A tree that the server cannot give holds up no other:
-        its error is raised at the end.
+        Each goes through `complete` first, so that the cursors advance at the moment it is yielded.
+        A tree that the server cannot give holds up no other: its error is raised at the end.
         """
         reading = Reading(self._client, set(), self._sessions.get, self._follow, self._began)
         joining = self._floor is None
@@ -126,9 +134,10 @@ class Cursors:
                     continue
                 if joining:
                     await self._require_home(tree[0].info)
+                frames = await complete(tree_frames(tree, polled=only_open))
                 self._advance(tree, polled=only_open)
                 missing -= {member.info.id for member in tree}
-                yield tree_frames(tree, polled=only_open)
+                yield frames
 
         self.progress = len(roots), len(roots)
         if joining and not (refusals and self._root):
@@ -196,7 +205,7 @@ class Cursors:
             self._unread.pop(root, None)
         for member in tree:
             activity, turns = self.of(member.info.id), member.turns
-            unsettled = not turns[-1].ended if turns else activity.open
+            unsettled = _shows_no_end(turns[-1]) if turns else activity.open
             if turns:
                 activity.since = turns[-1].start
             elif member.past:
@@ -212,3 +221,13 @@ class Cursors:
             if session != self._root:
                 self._floor = max(self._floor or 0, self._sessions.pop(session).latest + 1)
         self._sweep_at = len(self._sessions) + _AT_REST_LIMIT // 2
+
+
+def _shows_no_end(turn: PastTurn) -> bool:
+    """Tells whether a stored turn needs watching. 1.x stores no ending, but a final answer is as good."""
+    if turn.ended:
+        return False
+    probe = Activity(0, turn.session_id, answered=False)
+    for frame in turn.frames:
+        frame.body.mark(probe, frame.time)
+    return bool(turn.open_ids) or not probe.answered

@@ -65,7 +65,9 @@ class Subscription:
         self._observer: abc.ObserverBase[Frame]
         self._pace: Pace | None = None
         self._queue: deque[Frame | _Read | Supplement] = deque()
-        self._supplements = client.supplements(self._is_root, lambda body: self._pass_on(self._frame(body)))
+        self._supplements = client.supplements(
+            self.cursors.is_root, lambda body: self._pass_on(self._frame(body))
+        )
         self._watched = self._supplements.watched
         self._worker: asyncio.Task[None] | None = None
         self._warned_of_outage = False
@@ -223,11 +225,13 @@ class Subscription:
 
     async def _send_snapshots(self, only_open: bool) -> None:
         await self._connection.up.wait()
-        async with aclosing(self.cursors.read(only_open)) as snapshots:
+        async with aclosing(self.cursors.read(only_open, self._supplements.complete)) as snapshots:
             async for frames in snapshots:
                 self._keep_quick_turn(frames)
-                for frame in await self._supplements.complete(frames):
+                for frame in frames:
                     frame.origin = self._connection.origin
+                    if type(frame.body) is Known and not self.root:
+                        frame.body.announce = True  # among many sessions, a reader needs each one's title
                     self._send(frame)
                 if self._pace and not self.joined.is_set():  # the past can be long, and it can wait
                     await self._pace.room()
@@ -288,9 +292,6 @@ class Subscription:
         self._abandon_read(send_waiting=False)
         self._supplements.close()
         self._connection.remove(self)
-
-    def _is_root(self, session: str) -> bool:
-        return self.cursors.of(session).root == session
 
     def _frame(self, body: Body) -> Frame:
         return Frame(body=body, origin=self._connection.origin)

@@ -11,7 +11,7 @@ from weakref import WeakSet, WeakValueDictionary
 import aiohttp
 
 from opencode_rx.client.api.base import Client
-from opencode_rx.client.api.versions import detect
+from opencode_rx.client.api.versions import detect, for_all_projects
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.launch_options import Settings
 from opencode_rx.client.live.connection import Connection
@@ -124,8 +124,13 @@ async def open_project(
     directory: str | os.PathLike[str] | None,
     settings: Settings | None = None,
     env: Mapping[str, str | None] | None = None,
+    *,
+    everywhere: bool = False,
 ) -> AsyncIterator[Project]:
-    """Connects to a server and opens its stream. `settings` and `env` are what `launch` started it with."""
+    """Connects to a server and opens its stream. `settings` and `env` are what `launch` started it with.
+
+    With `everywhere`, the project is one to watch all the server's directories through.
+    """
     address, headers = credentials(url, password)
     settings = settings or Settings()
     secrets = [*secrets_among(os.environ), *secrets_among(env or {})]
@@ -143,7 +148,7 @@ async def open_project(
         base = str(address.with_query(None)).rstrip("/")
         client = await detect(requests, base, os.fspath(directory) if directory else None)
         projects = Projects(streams, settings, secrets)
-        project = projects.get(client)
+        project = projects.get(for_all_projects(client) if everywhere else client)
         try:
             await project.connection.open()
             yield project

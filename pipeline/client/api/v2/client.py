@@ -26,7 +26,7 @@ from opencode_rx.protocol.frames import Body, Frame, Wire
 from opencode_rx.protocol.past import Info, PastTurn, Pending
 from opencode_rx.protocol.v2.history import Stored, turns
 from opencode_rx.protocol.v2.shapes import Form
-from opencode_rx.protocol.v2.wire import FormCreated, PermissionAsked
+from opencode_rx.protocol.v2.wire import Enqueued, FormCreated, Item, PermissionAsked
 from opencode_rx.sources.http import stream
 
 T = TypeVar("T")
@@ -41,6 +41,10 @@ class _Owner(Wire):
 class _Shell(Wire):
     id: str
     metadata: _Owner
+
+
+class _Queued(Item, kw_only=True):
+    id: str
 
 
 class V2Client(Client):
@@ -106,7 +110,10 @@ class V2Client(Client):
     async def pending(self, session: str) -> list[Pending]:
         permissions = await self._get(list[PermissionAsked], f"{session_path(session)}/permission") or ()
         forms = await self._get(list[Form], f"{session_path(session)}/form") or ()
+        # A prompt's text is in no message until it is delivered, and the frame for that has only its id.
+        inbox = await self._get(list[_Queued], f"{session_path(session)}/inbox") or ()
         return [
+            *(Pending(item.id, None, Enqueued(item, item.id)) for item in inbox),
             *(Pending(ask.id, ask.source.message_id if ask.source else None, ask) for ask in permissions),
             *(Pending(form.id, form.source.message_id, FormCreated(form)) for form in forms),
         ]

@@ -1,0 +1,215 @@
+"""Runs a shift for each source, and starts it again from its bookmark when it fails."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from opencode_rx.client.live.cursors import Position
+from opencode_rx.collector.bookmarks import Bookmark, position_in_log, starting_point
+from opencode_rx.collector.recorder import Recorder, without_checkpoints
+from opencode_rx.collector.service import find_service
+from opencode_rx.collector.shift import Shift
+from opencode_rx.collector.sources import (
+    DatabaseSource,
+    NoSuchSessionError,
+    ServerSource,
+    ServiceSource,
+    Source,
+)
+from opencode_rx.errors import (
+    ConflictError,
+    OptionError,
+    ServerError,
+    SinkError,
+    SlowConsumerError,
+    StoreError,
+)
+from opencode_rx.events.times import Moment, to_millis
+from opencode_rx.rx.retry import backoff
+from opencode_rx.rx.shutdown import before_sigterm
+from opencode_rx.rx.sink import Sink
+from opencode_rx.sinks.log import Log
+from opencode_rx.storage.base import Store
+
+_log = logging.getLogger("opencode_rx")
+_STEADY = 60.0  # seconds after which a shift counts as a success, so that its failure is news again
+
+
+async def collect(
+    store: Store | None,
+    *urls: str,
+    password: str | None = None,
+    directory: str | None = None,
+    session: str | None = None,
+    since: Moment | None = None,
+    once: bool = False,
+    origin: str | None = None,
+    stream: str | None = None,
+    redact: bool = True,
+    also: Sink | None = None,
+    on_news: Callable[[str], object] | None = None,
+) -> None:
+    """Keeps `store` up to date with the servers at `urls` or, with none, with this machine's OpenCode.
+
+    It resumes where the last collector stopped, and stores each fact once, however many collectors run.
+    A server or a store that fails is reported and tried again, and holds up no other server.
+
+    `since` brings in the past. With `once` it returns when it has caught up, and raises what it could not
+    read. `origin` names the events' source in place of its URL. `stream` is as for `sinks.Log`.
+    `also` is a sink that gets the events too, but may get a turn again after a failure. `on_news` gets
+    a line for a person about each connection, failure and long import; by default these are logged.
+
+    Example:
+        async with stores.open("sqlite:///events.db") as store:
+            await oc.collect(store, "http://127.0.0.1:4096", since=timedelta(days=30))
+    """
+    if origin is not None and not origin.strip():
+        raise OptionError("An origin is a name, such as that of a machine or a person. It cannot be empty.")
+    servers = {each.key: each for each in (ServerSource(url, password, directory, session) for url in urls)}
+
+    def local() -> Source:
+        service = None if once else find_service()
+        return (
+            ServiceSource(service, directory, session)
+            if service
+            else DatabaseSource(session, follow=not once)
+        )
+
+    finders: list[Callable[[], Source]] = [lambda each=each: each for each in servers.values()]  # type: ignore[misc]
+    collector = _Collector(
+        store=store,
+        stream=stream,
+        session=session,
+        scope=f"{stream or ''}/{directory or ''}/{session or ''}",
+        since=None if since is None else to_millis(since),
+        once=once,
+        origin=origin,
+        redact=redact,
+        also=_SharedSink(also) if also else None,
+        on_news=on_news,
+        patient=bool(store) or len(servers) > 1,
+    )
+    with before_sigterm():
+        try:
+            await _run_all([asyncio.create_task(collector.follow(find)) for find in finders or [local]], once)
+        finally:
+            if also:
+                await also.close()
+
+
+async def _run_all(tasks: list[asyncio.Task[None]], once: bool) -> None:
+    """Waits for every source. One server's error stops no other, and any other error stops them all."""
+    errors: list[BaseException] = []
+    try:
+        for next_done in asyncio.as_completed(tasks):
+            try:
+                await next_done
+            except (ServerError, NoSuchSessionError) as error:
+                errors.append(error)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for failure in errors:
+        if isinstance(failure, ServerError) or len(errors) == len(tasks):
+            raise failure
+
+
+@frozen(kw_only=True)
+class _Collector:
+    store: Store | None
+    stream: str | None
+    session: str | None
+    scope: str  # what is collected and where to, as a part of each bookmark's key
+    since: int | None
+    once: bool
+    origin: str | None
+    redact: bool
+    also: Sink | None
+    on_news: Callable[[str], object] | None
+    patient: bool  # whether to wait for a server that was never there; a lone URL to look at may be a typo
+
+    async def follow(self, find: Callable[[], Source]) -> None:
+        """Works one shift after another. `find` gives the source, which on this machine can change."""
+        clock = asyncio.get_running_loop().time
+        pauses, reported = backoff(0.25, 5), ""
+        bookmarks: dict[str, Bookmark] = {}
+        while True:
+            source, began = find(), clock()
+            try:
+                await self._work(source, bookmarks)
+            except (ServerError, StoreError, SinkError) as error:
+                has_worked = any(bookmark.position for bookmark in bookmarks.values())
+                if self.once or not _may_pass(error) or not (self.patient or has_worked):
+                    raise
+                if clock() - began > _STEADY:
+                    pauses, reported = backoff(0.25, 5), ""
+                if str(error) != reported:
+                    reported = str(error)
+                    self._tell(f"{reported} Trying again until it works.", logging.WARNING)
+            else:
+                return
+            await asyncio.sleep(next(pauses))
+
+    async def _work(self, source: Source, bookmarks: dict[str, Bookmark]) -> None:
+        bookmark = bookmarks.setdefault(source.key, self._bookmark(source, source.key))
+        saved = await bookmark.load() or await self._first_position(source, bookmarks)
+        log = None
+        if self.store:
+            # Unmerged, so that `tail` gives back the deltas as they came.
+            log = Log(self.store, self.stream, merge=False) if self.stream else Log(self.store, merge=False)
+        async with source.open(starting_point(saved, self.since)) as feed:
+            shift = Shift(feed, Recorder(log, bookmark), self._tell, once=self.once)
+            origin = self.origin or (source.origin if isinstance(source, ServiceSource) else None)
+            await shift.work(self.also, origin, redacting=self.redact)
+
+    def _bookmark(self, source: Source, key: str) -> Bookmark:
+        """Every machine has a 127.0.0.1, so without an origin a local source goes by the host's name."""
+        is_local = not isinstance(source, ServerSource) or source.is_local
+        whose = self.origin or (socket.gethostname() if is_local else "")
+        return Bookmark(self.store, f"{whose}/{key}/{self.scope}")
+
+    async def _first_position(self, source: Source, bookmarks: dict[str, Bookmark]) -> Position | None:
+        """Finds a start for a source that has no bookmark, if its sessions were collected another way."""
+        if isinstance(source, ServiceSource | DatabaseSource):
+            key = DatabaseSource.key if isinstance(source, ServiceSource) else ServiceSource.key
+            other = await (bookmarks.get(key) or self._bookmark(source, key)).load()
+            return Position(other.since, other.since, other.open) if other else None
+        if self.store and not self.session:
+            return await position_in_log(self.store, self.stream, self.origin or source.origin)
+        return None
+
+    def _tell(self, news: str, level: int = logging.INFO) -> None:
+        if self.on_news:
+            self.on_news(news)
+        else:
+            _log.log(level, "%s", news)
+
+
+def _may_pass(error: Exception) -> bool:
+    """Tells whether starting again can help. It can if a sink fell behind, but not if one failed."""
+    if isinstance(error, SinkError):
+        return all(isinstance(cause, SlowConsumerError) for _, cause in error.failures)
+    return not isinstance(error, ConflictError)
+
+
+class _SharedSink:
+    """Lets the shifts of all sources write to one sink, in turn. The collector closes it at the end."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.__name__ = type(sink).__name__  # for the message of a `SinkError`
+        self._sink = sink
+        self._lock = asyncio.Lock()
+
+    async def write(self, items: Sequence[Any]) -> None:
+        events = without_checkpoints(items)
+        if events:
+            async with self._lock:
+                await self._sink.write(events)
+
+    async def close(self) -> None:
+        pass
