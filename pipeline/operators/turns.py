@@ -56,7 +56,7 @@ class SummarizeTurns(Stage):
         tally.spend(event.usage)
         if event.purpose == "step" and _at_root(event):
             tally.context_size = event.usage.tokens or tally.context_size
-            tally.step_was_cut = event.finish in ("length", None)
+            tally.step_was_cut = event.finish in ("length", "error")
         self.emit(event)
 
     @on(SubagentCompleted)

@@ -159,7 +159,7 @@ class Session(Node):
         work.end_deferred_steps()
         if self.turn and (self.turn.admits_no_step or (prompt_id in waiting and self.has_stranded_step)):
             self.conclude()
-        joined_late = not self.seen
+        joined_late = not (self.seen or self._in_first_turn)
         if self.turn and prompt_id in self.seen and prompt_id not in waiting:
             turn = self.turn  # a steer that came a moment ago is left for the next step
         else:

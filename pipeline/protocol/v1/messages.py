@@ -191,7 +191,7 @@ class PartUpdated(Body):
             session.advance(time.end)
             output = state.error or state.output
             session.end_call(call, returned(call, state.outcome, output, state.metadata, time.end))
-        elif part.tool == "bash":
+        elif part.tool == "bash" and time.end is None:  # history replays finished calls as running first
             call.printed(text(state.metadata, "output") or "")
 
 

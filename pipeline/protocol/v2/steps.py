@@ -61,15 +61,19 @@ class StepEnded(OfStep):
         step.streamed(self.streamed)
         if not step.has_streamed:
             step.streamed(session.time)
+        is_aborted = self.error is not None and self.error.type == "aborted"
         if self.tokens:
             usage = self.tokens.usage(self.cost)
-        elif step.items or (self.error and self.error.type == "aborted"):
+        elif step.items or is_aborted:
             usage = UNKNOWN
         else:  # the provider refused the request
             usage = None
         is_answer = not self.error and self.finish not in ("tool-calls", "length")
         progress = TurnProgress.ANSWERED if is_answer else TurnProgress.UNFINISHED
-        session.end_step(step, progress, session.time, usage, self.finish)
+        finish = self.finish
+        if self.error and finish in (None, "error"):  # the stream says nothing where the stored step says error
+            finish = None if is_aborted else "error"
+        session.end_step(step, progress, session.time, usage, finish)
 
 
 @V2.on("session.step.failed")
