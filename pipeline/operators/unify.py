@@ -1,41 +1,69 @@
+"""The operator that turns frames into events. The mapping itself is in `opencode_rx.protocol`."""
+
+from collections.abc import Callable
+
+from reactivex import Observable
+
 from opencode_rx.events.types import Event
-from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.frames import Frame, FrameSource
 from opencode_rx.protocol.tracker.sessions import Tracker
 from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, on, operator
 
 
 def unify() -> Operator[Frame, Event]:
-    """Frames of either version, from any number of servers, to events."""
-    return operator(Unify)
+    """Turns frames of either version, from any number of servers, into events.
+
+    Servers are kept apart by each frame's `origin`. When the source ends, turns that are still open fail.
+    """
+    return unify_then()
+
+
+def unify_then(*stages: Callable[[Routes], Stage]) -> Operator[Frame, Event]:
+    """Returns an operator of `Unify` and these stages, which reads its source in the cheapest form."""
+
+    def apply(source: Observable[Frame]) -> Observable[Event]:
+        frames = source.joined if isinstance(source, FrameSource) else source
+        return frames.pipe(operator(Unify, *stages))
+
+    return apply
 
 
 class Unify(Stage):
+    """Keeps a tracker for each server, and reports each frame to its session there."""
+
     def __init__(self, out: Routes) -> None:
         super().__init__(out)
-        self._servers: dict[str, Tracker] = {}
+        self._trackers: dict[str, Tracker] = {}
 
     def entrance(self) -> Handler:
-        return self._frame  # one call fewer for each frame
+        return self._take  # it takes items of any type, so they need no routing
 
     @on(object)
-    def _frame(self, frame: Frame) -> None:
+    def _take(self, frame: Frame) -> None:
         try:
             body = frame.body
-            session = self._servers[frame.origin].by_id[body.session_id]  # type: ignore[index]
+            session = self._trackers[frame.origin].by_id[body.session_id]  # type: ignore[index]
         except (KeyError, AttributeError):
-            if not isinstance(frame, Frame):
-                self.emit(frame)
-                return
-            if frame.origin not in self._servers:
-                self._servers[frame.origin] = Tracker(frame.origin, self.out)
-            if body.session_id is None:
-                body.apply_to_all(self._servers[frame.origin])
-                return
-            session = self._servers[frame.origin].session(body.session_id)
+            self._take_unusual(frame)
+            return
         if frame.time:
             session.time = frame.time
         body.apply(session)
 
+    def _take_unusual(self, item: object) -> None:
+        """Takes the first frame of a session, a frame that names none, or an item that is not a frame."""
+        if not isinstance(item, Frame):
+            self.emit(item)
+            return
+        if item.origin not in self._trackers:
+            self._trackers[item.origin] = Tracker(item.origin, self.out)
+        tracker = self._trackers[item.origin]
+        if item.body.session_id is None:
+            item.body.apply_to_all(tracker)
+        else:
+            tracker.session(item.body.session_id)
+            self._take(item)
+
     def close(self) -> None:
-        for sessions in self._servers.values():
-            sessions.close()
+        for tracker in self._trackers.values():
+            tracker.close()

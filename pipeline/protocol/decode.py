@@ -1,10 +1,11 @@
-"""The bytes of a stream to frames, whichever version sent them."""
+"""Turns the bytes of an event stream into frames, whichever version of OpenCode sent them."""
 
 from collections.abc import Callable
 
 from msgspec import ValidationError
 
 from opencode_rx.protocol.control import Malformed
+from opencode_rx.protocol.delta_runs import join_runs
 from opencode_rx.protocol.dialect import Other, TextPiece
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.lenient_json import loads, loads_with_halves, mend
@@ -14,17 +15,23 @@ from opencode_rx.protocol.v2.wire import V2
 
 
 class Reader:
-    """Decodes each frame as the one before it. Only one that does not fit is looked at closely."""
+    """Decodes one stream. With `join_deltas`, a run of one part's deltas in a chunk becomes one frame.
 
-    def __init__(self, origin: str) -> None:
+    Each frame is first decoded in the dialect of the frame before it, which nearly always works. Only a frame
+    that fails is examined, to see whether it is of the other dialect, of an unknown type, or malformed.
+    """
+
+    def __init__(self, origin: str, *, join_deltas: bool = False) -> None:
         self._origin = origin
-        self._parser = Parser()
+        self._parser = Parser(rewrite=join_runs if join_deltas else None)
         self._decode: Callable[[bytes], Frame] = _undecided
 
     def feed(self, chunk: bytes) -> list[Frame]:
+        """Returns the frames that this chunk completes."""
         return self._frames(self._parser.feed(chunk))
 
     def close(self) -> list[Frame]:
+        """Returns the last frame of a file that does not end in a blank line."""
         return self._frames(self._parser.close())
 
     def _frames(self, events: list[bytes]) -> list[Frame]:
@@ -33,7 +40,7 @@ class Reader:
             try:
                 frame = decode(raw)
             except (ValueError, RecursionError):
-                if not raw.strip():  # some proxies keep a connection alive so
+                if not raw.strip():  # some proxies send empty events to keep a connection alive
                     continue
                 frame, decode = self._unusual(raw), self._decode
             frame.origin = origin
@@ -57,7 +64,8 @@ class Reader:
         event = event["payload"] if wrapped else event
         if not isinstance(event, dict) or not isinstance(event.get("type"), str):
             raise ValueError("it has no type")
-        dialect = V1 if V1.key in event or (V2.key not in event and event["type"] in V1.mapped) else V2
+        is_v1 = V1.key in event or (V2.key not in event and event["type"] in V1.mapped)
+        dialect = V1 if is_v1 else V2
         self._decode = dialect.decode_wrapped if wrapped else dialect.decode
         if event["type"] not in dialect.mapped:
             return Frame(body=Other.of(event.get(dialect.key)))
@@ -72,4 +80,5 @@ class Reader:
 
 
 def _undecided(raw: bytes) -> Frame:
+    """Stands for the decoder until the first frame has shown the dialect."""
     raise ValueError

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from msgspec import Struct, field, to_builtins
+from reactivex import Observable
 
 from opencode_rx.protocol.lenient_json import loads
 from opencode_rx.protocol.tracker.activity import Activity
@@ -84,3 +85,14 @@ class Frame(Struct, kw_only=True, gc=False):
     def _event(self) -> Any:
         event = loads(self.raw)
         return event if "type" in event else event["payload"]
+
+
+class FrameSource(Observable[Frame]):
+    """A source of frames that has a cheaper form, for subscribers that only want the events.
+
+    `joined` is the same stream, except that a run of deltas may be a single frame, whose `raw` no server sent.
+    """
+
+    def __init__(self, frames: Observable[Frame], joined: Observable[Frame]) -> None:
+        super().__init__(lambda observer, scheduler: frames.subscribe(observer, scheduler=scheduler))
+        self.joined = joined

@@ -1,9 +1,10 @@
-"""An event stream over HTTP."""
+"""Reads an event stream over HTTP, and says in plain words why a request failed."""
 
 import os
 from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 import aiohttp
 from aiohttp_sse_client.client import EventSource
@@ -12,7 +13,7 @@ from yarl import URL
 
 from opencode_rx.errors import AuthError, OptionError, ServerError
 from opencode_rx.protocol.decode import Reader
-from opencode_rx.protocol.frames import Frame
+from opencode_rx.protocol.frames import Frame, FrameSource
 from opencode_rx.rx.bridge import observe
 from opencode_rx.sources.coalesce import READ_LIMIT, SLICE, Connector
 
@@ -20,25 +21,29 @@ SILENCE = 45.0  # seconds without a byte that end a stream; heartbeats come ever
 
 
 def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
-    """The frames at `url`, such as `http://127.0.0.1:4096/event`, for as long as the connection lasts.
+    """Returns the frames of the event stream at `url`, for as long as one connection lasts.
 
-    It makes no other request: `connect` is the source that reconnects and repairs.
+    It makes no other request. Use `connect` for a source that reconnects, and repairs gaps.
+
+    Example:
+        oc.from_sse("http://127.0.0.1:4096/event").pipe(op.standard()).subscribe(print)
     """
     address, headers = credentials(url, password)
 
-    async def batches() -> AsyncGenerator[list[Frame], None]:
+    async def batches(join_deltas: bool) -> AsyncGenerator[list[Frame], None]:
         async with (
             stream_pool(headers) as pool,
-            aclosing(stream(pool, address, str(address.origin()))) as source,
+            aclosing(stream(pool, address, str(address.origin()), join_deltas=join_deltas)) as source,
         ):
             async for batch in source:
                 yield batch
 
-    return observe(batches, waits=False)
+    exact, joined = partial(batches, False), partial(batches, True)
+    return FrameSource(observe(exact, waits=False), observe(joined, waits=False))
 
 
 def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
-    """The URL with no secret in it, and the headers that carry the secret."""
+    """Returns the URL without its user and password, and the headers that carry them."""
     try:
         address = URL(url.strip() if "://" in url else f"http://{url.strip()}")
     except ValueError:
@@ -52,13 +57,17 @@ def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
 
 
 def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
+    """Returns an HTTP session that is tuned for event streams."""
     return aiohttp.ClientSession(headers=headers, connector=Connector(), read_bufsize=READ_LIMIT)
 
 
 async def stream(
-    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE
+    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE, *, join_deltas: bool = False
 ) -> AsyncGenerator[list[Frame], None]:
-    """The frames of each read. `EventSource` only shakes hands: its line reader stops at 512 KiB."""
+    """Yields the frames of each read, until the server ends the stream.
+
+    `EventSource` only makes the request. We read the response ourselves, because it refuses lines over 512 KiB.
+    """
     responses = []
 
     async def keep(response: aiohttp.ClientResponse) -> None:
@@ -73,7 +82,8 @@ async def stream(
             raise ServerError(f"{url} is no event stream: 1.x has it at /event, 2.x at /api/event.", 404)
         responses.append(response)
 
-    reader, timeout = Reader(origin), aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
+    reader = Reader(origin, join_deltas=join_deltas)
+    timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
     try:
         async with EventSource(
             url, session=pool, max_connect_retry=0, raise_for_status=keep, timeout=timeout
@@ -82,10 +92,13 @@ async def stream(
                 yield reader.feed(chunk)
     except (aiohttp.ClientError, OSError) as error:
         raise unreachable(origin, error) from error
+    finally:
+        for response in responses:
+            response.close()
 
 
 async def check(response: aiohttp.ClientResponse) -> None:
-    """Raises for a refusal, with the server's own words."""
+    """Raises an error with the server's own words, unless the response is a success."""
     if response.ok:
         return
     async with response:
@@ -107,6 +120,7 @@ def forbidden(refusal: ServerError) -> AuthError:
 
 
 def unreachable(url: str, cause: Exception) -> ServerError:
+    """Returns the error for a request that got no response."""
     return ServerError(
         f"Cannot reach OpenCode at {url}: {str(cause) or type(cause).__name__}. Is it running?"
     )

@@ -71,7 +71,10 @@ class StepEnded(OfStep):
         is_answer = not self.error and self.finish not in ("tool-calls", "length")
         progress = TurnProgress.ANSWERED if is_answer else TurnProgress.UNFINISHED
         finish = self.finish
-        if self.error and finish in (None, "error"):  # the stream says nothing where the stored step says error
+        if self.error and finish in (
+            None,
+            "error",
+        ):  # the stream says nothing where the stored step says error
             finish = None if is_aborted else "error"
         session.end_step(step, progress, session.time, usage, finish)
 
