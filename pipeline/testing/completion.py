@@ -38,7 +38,7 @@ async def stream(step: Step, reply: Reply, attempt: int) -> AsyncGenerator[bytes
         finally:
             setattr(reply, field, "".join(said))
     for index, tool in enumerate(step.tools):
-        id = f"call_{secrets.token_hex(8)}"
+        id = step.call_ids[index] if step.call_ids else f"call_{secrets.token_hex(8)}"
         name, input = reply.tools[id] = tool.on(reply.request.major, reply.request.tools)
         function = {"name": name, "arguments": json.dumps(input)}
         yield event({"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]})
@@ -46,7 +46,7 @@ async def stream(step: Step, reply: Reply, attempt: int) -> AsyncGenerator[bytes
     if step.usage:
         reply.usage = bill(reply.request.model, step.usage)
     usage = {"usage": _usage(step.usage)} if step.usage else {}
-    yield event({}, "tool_calls" if step.tools else "stop", **usage) + b"data: [DONE]\n\n"
+    yield event({}, step.finish, **usage) + b"data: [DONE]\n\n"
 
 
 def _usage(tokens: Tokens) -> dict[str, Any]:

@@ -68,7 +68,8 @@ class Step:
     """The model's answer to one call: reasoning, then text, then tool calls.
 
     A string streams by the word, and a list chunk by chunk. `output` gives a typed answer, for a run that
-    has an `output_type`.
+    has an `output_type`. On a real OpenCode, `finish` replaces the provider's reason for ending, as with
+    `"length"`, and `call_ids` replaces the random ids of the tool calls.
 
     Example:
         model.script(Step("Let me look.", tools.shell("ls")), Step(output={"files": 3}))
@@ -80,6 +81,8 @@ class Step:
     usage: Tokens | None  # None: the provider reports none
     delay: float  # seconds after each chunk
     fail: Refusal | None
+    finish: str
+    call_ids: Sequence[str]
 
     def __init__(
         self,
@@ -90,6 +93,8 @@ class Step:
         delay: float = 0,
         fail: Refusal | None = None,
         output: object = _NO_OUTPUT,
+        finish: str | None = None,
+        call_ids: Sequence[str] = (),
     ) -> None:
         self.text = _chunks(text)
         if output is not _NO_OUTPUT:
@@ -100,6 +105,8 @@ class Step:
         self.usage = usage
         self.delay = delay
         self.fail = fail
+        self.finish = finish or ("tool_calls" if tools else "stop")
+        self.call_ids = call_ids
 
 
 def _chunks(text: str | Sequence[Chunk]) -> Sequence[Chunk]:

@@ -39,3 +39,16 @@ def test_a_price_reaches_the_result(version):
 def test_a_price_that_raises_ends_the_subscription(version):
     with pytest.raises(ZeroDivisionError):
         through(recorded.frames(f"{version}/text"), op.standard(lambda call: 1 / 0))
+
+
+def test_events_resumed_at_any_cursor_keep_each_subagents_usage(version):
+    events = recorded.events(f"{version}/nested-subagent")
+    for cursor in range(len(events)):
+        assert through(events[cursor:], op.account_usage()) == events[cursor:]
+
+
+def test_a_subagent_whose_steps_are_missing_has_unknown_usage(version):
+    frames = recorded.frames(f"{version}/subagent")
+    root = recorded.truth(f"{version}/subagent")["session"]
+    events = through([frame for frame in frames if frame.session_id == root], op.standard())
+    assert (of(events, oc.SubagentCompleted)[0].usage, events[-1].usage.complete) == (oc.Usage(), False)
