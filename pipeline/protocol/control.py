@@ -91,6 +91,7 @@ class Known(Body):
     whole: bool = False  # it leaves nothing out
     directory: str | None = None
     announce: bool = False  # emit the title even if it was given before the snapshot's first turn
+    past_ended: int = 0  # when the turn that it leaves out ended
 
     def kin(self) -> tuple[str, str] | None:
         return (self.parent_id, self.session_id) if self.parent_id and self.session_id else None
@@ -101,8 +102,7 @@ class Known(Body):
         if self.whole and not session.seen:
             session.born()
             session.meter.start()
-        for id in self.past:
-            session.is_new(id)
+        session.skip_past(self.past, self.past_ended)
 
 
 class OpenPart(Body):

@@ -1,7 +1,7 @@
 """Joins a run of one part's deltas into one frame, before any of them is decoded.
 
 A reader that has fallen behind finds many deltas of the same part in one read. Their lines differ only in the
-frame's id and time, which come first, and in the text, which comes last:
+frame's id and time, which come first, and in the text:
 
     data: {"id":"evt_1","type":"message.part.delta","properties":{"partID":"prt_1","delta":"Hello "}}
     data: {"id":"evt_2","type":"message.part.delta","properties":{"partID":"prt_1","delta":"world"}}
@@ -22,6 +22,7 @@ _LONGEST_RUN = 512
 
 _TYPE_WITHIN = 200  # bytes from the start of a line
 _TEXT_BEGINS = re.compile(rb'"delta": ?"')
+_TEXT = re.compile(rb'(?:[^"\\\n]+|\\.)*+')  # up to the closing quote
 _decode_string = msgspec.json.Decoder(str).decode
 
 
@@ -62,10 +63,12 @@ def _run_around(lines: list[bytes], index: int, head: slice, earliest: int) -> t
 def _join(run: list[bytes], text_at: int) -> list[bytes]:
     """Returns one line with all the text of a run. If that is not safe, returns the run as it is."""
     first = run[0]
-    tail = first[first.rfind(b'"') :]
+    tail = _TEXT.sub(b"", first[text_at:], count=1)
+    if not tail.startswith(b'"'):
+        return run
     text = b"".join(map(itemgetter(slice(text_at, None)), run)).replace(tail, b"")
     try:
         _decode_string(b'"%b"' % text)
-    except ValueError:  # a line has another tail, or more fields after its text, or half an emoji
+    except ValueError:  # a line with another tail has left its newline behind, or there is half an emoji
         return run
     return [first[:text_at] + text + tail]

@@ -90,7 +90,7 @@ class Frame(Struct, kw_only=True, gc=False):
 class FrameSource(Observable[Frame]):
     """A source of frames that has a cheaper form, for subscribers that only want the events.
 
-    `joined` is the same stream, except that a run of deltas may be a single frame, whose `raw` no server sent.
+    `joined` is the same stream, except that a run of deltas may be a single frame that no server sent.
     """
 
     def __init__(self, frames: Observable[Frame], joined: Observable[Frame]) -> None:

@@ -80,6 +80,7 @@ class Member:
         """Introduces the session, and names the messages that come just before the played turns."""
         info, past = self.info, frozenset(self.past.ids if self.past else ())
         known = Known(info.parent_id, info.title, past, not self.past, info.directory, self.announces)
+        known.past_ended = self.past.last if self.past else 0
         return self._frame(known, self.turns[0].start if self.turns else info.updated or None)
 
     def story(self) -> list[Frame]:

@@ -66,7 +66,7 @@ async def stream(
 ) -> AsyncGenerator[list[Frame], None]:
     """Yields the frames of each read, until the server ends the stream.
 
-    `EventSource` only makes the request. We read the response ourselves, because it refuses lines over 512 KiB.
+    `EventSource` only makes the request. We read the response, because it refuses lines over 512 KiB.
     """
     responses = []
 

@@ -43,11 +43,19 @@ def test_runs_of_two_parts_stay_apart():
     [
         [line("a")] * (SHORTEST_RUN - 1),
         [line("a"), line("b", "prt_2")] * LONG,
-        [line("a", field="other")] * LONG,
+        [line("a", field="text"), line("a", field="other")] * LONG,
         [line("a")] * LONG + [line("a")[:-3] + b"\n"],
+        [line("a")[:-4] + b"\n"] * LONG,
         [line("a")] * LONG + [line("\ud83d")],
     ],
-    ids=["short", "interleaved", "a field after the text", "a frame cut short", "half an emoji"],
+    ids=[
+        "short",
+        "interleaved",
+        "other fields after the text",
+        "one cut short",
+        "all cut short",
+        "half an emoji",
+    ],
 )
 def test_anything_else_is_left_alone(lines):
     assert join_runs(lines) == lines

@@ -7,7 +7,7 @@
     halt       ends it now, as the caller says. The other two finish by calling this one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, Literal, Self
 
@@ -26,7 +26,7 @@ from opencode_rx.events.types import (
 )
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.tracker.asks import Asks
-from opencode_rx.protocol.tracker.call import CUT_OFF, Call, CallKey, Returned
+from opencode_rx.protocol.tracker.call import CUT_OFF, Call, CallKey, Returned, Task
 from opencode_rx.protocol.tracker.call_ids import CallIds
 from opencode_rx.protocol.tracker.changes import ChangedFiles
 from opencode_rx.protocol.tracker.meter import Meter
@@ -34,7 +34,7 @@ from opencode_rx.protocol.tracker.outlet import elapsed
 from opencode_rx.protocol.tracker.prompts import Prompt, Prompts
 from opencode_rx.protocol.tracker.step import Step
 from opencode_rx.protocol.tracker.tree import Node
-from opencode_rx.protocol.tracker.turn import ABORTED, OUTPUT_LIMIT, Ending, Progress, Turn
+from opencode_rx.protocol.tracker.turn import ABORTED, OUTPUT_LIMIT, STRANDED, Ending, Progress, Turn
 from opencode_rx.rx.bounded import put_bounded
 from opencode_rx.rx.stage import Routes
 
@@ -62,6 +62,8 @@ class Session(Node):
         self.meter = Meter()
         self._on_turn = on_turn
         self._call_ids = CallIds()  # a tree uses those of its root
+        self._past_ended = 0
+        self._agent: str | None = None
         self._in_first_turn = False
         self._created: int | None = None  # set from the session's creation until it is first busy
         self._is_prompted = False  # a prompt waits that no step has answered
@@ -75,10 +77,15 @@ class Session(Node):
 
     # What came before
 
-    def born(self, time: int | None = None) -> None:
+    def born(self, time: int | None = None, agent: str | None = None) -> None:
         """Notes that we see the session from its start, so that nothing of it has been missed."""
         if not self.seen:
-            self._in_first_turn, self._created = True, time
+            self._in_first_turn, self._created, self._agent = True, time, agent
+
+    def skip_past(self, ids: Iterable[str], ended: int) -> None:
+        """Notes the messages of a turn that a snapshot leaves out, and when that turn ended."""
+        self.seen.update(dict.fromkeys(ids))
+        self._past_ended = ended
 
     def is_copy(self, created: int | None) -> bool:
         """Whether a message is older than its session: 1.x fills a fork by streaming copies of messages."""
@@ -128,8 +135,30 @@ class Session(Node):
             self._start_work()
             self._on_turn(self)
             self.emit(TurnStarted(self.scope, turn.began, self.directory, turn.id))
+            if self._in_first_turn and self.title and not self._title_is_told:  # it was created with a title
+                self._tell_title()
         self._announce([prompt for prompt in self.prompts.through(prompt_id) if prompt.has_content])
         return turn
+
+    def spawned(self, prompt_id: str) -> None:
+        """The server has briefed this child. If its parent is at rest, no call did that, but a slash command.
+
+        2.x tells the parent nothing until the child reports. We begin its turn now, as 1.x would, and
+        the child's own id serves as the task's.
+        """
+        parent = self.parent
+        if not parent or parent.turn or not self._in_first_turn or self not in parent._unlinked:
+            return
+        if parent._past_ended > (self.time or 0):  # the call is in a turn that a snapshot has left out
+            return
+        parent.time = self.time
+        parent.begin(fallback_id=prompt_id)
+        parent._delegate(self, self.id, Task(self._agent, self.title, None, None, background=False))
+
+    @property
+    def awaits_report(self) -> bool:
+        """Whether the turn is one that `spawned` began, and the session has yet to hear from its child."""
+        return self.turn is not None and not self.turn.last_step and self.turn.id not in self.seen
 
     def _announce(self, prompts: list[Prompt]) -> None:
         is_brief = self.parent is not None and self.id in self.parent.running
@@ -320,7 +349,7 @@ class Session(Node):
     def tick(self, *, found_idle: bool = False) -> None:
         """At least a second has passed. `found_idle` says that the server was just asked, and is idle."""
         turn = self.turn or self._stray
-        if turn:
+        if turn and not (self.awaits_report and self.running):
             turn.ticked(found_idle=found_idle)
             if turn.has_timed_out:
                 self.conclude()
@@ -379,6 +408,8 @@ class Session(Node):
         )
         if self.parent:
             self.parent.running.pop(self.id, None)
+            if failure == STRANDED and self.parent.awaits_report:
+                self.parent.halt(status, failure)
             self.parent.settle()
 
     def _halt_children(self, status: Status, failure: Failure | None) -> None:

@@ -5,7 +5,7 @@ from typing import Self
 
 from opencode_rx.events.content import Scope
 from opencode_rx.events.types import SubagentLinked, Title
-from opencode_rx.protocol.tracker.call import Call
+from opencode_rx.protocol.tracker.call import Call, Task
 from opencode_rx.protocol.tracker.outlet import Outlet
 from opencode_rx.protocol.tracker.work import Work
 from opencode_rx.rx.stage import Routes
@@ -22,14 +22,15 @@ class Node(Outlet):
         self.title: str | None = None
         self.directory: str | None = None
         self.project_root: str | None = None  # what the paths of changed files are relative to
+        self.brief = ""  # a child's latest prompt
         self.work = Work(self)
         self.parent: Self | None = None
         self.running: dict[str, Self] = {}  # the children that are in mid-turn for us
         self._find = find
         self._is_pinned = False
+        self._title_is_told = False
         self._is_working = False
         self._has_finished_task = False
-        self._brief = ""
         self._unlinked: dict[Self, None] = {}  # the children that no call has claimed yet
         self._background: dict[Self, str] = {}  # the children that have yet to report, with their calls' ids
         self._background_shells: dict[str, str] = {}  # the same for shells, by their ids
@@ -47,8 +48,13 @@ class Node(Outlet):
             self._join(self._find(parent_id))
         if title and title != self.title:
             self.title = title
-            if not quietly and not self.parent:
-                self.emit(Title(self.scope, self.time, title))
+            if not quietly:
+                self._tell_title()
+
+    def _tell_title(self) -> None:
+        self._title_is_told = True
+        if self.title and not self.parent:
+            self.emit(Title(self.scope, self.time, self.title))
 
     def locate(self, directory: str | None, git_root: str | None = None) -> None:
         """Notes where the session works."""
@@ -58,7 +64,7 @@ class Node(Outlet):
     def briefed(self, text: str) -> None:
         """Notes a child's latest prompt, by which `look_for_child` can match it to its call."""
         if self.parent:
-            self._brief = text
+            self.brief = text
 
     def lineage(self) -> list[Self]:
         """The session, its parent, and so on up to the root."""
@@ -81,14 +87,16 @@ class Node(Outlet):
         if child.parent is not self:
             return
         call.child_id = child_id
-        self.emit(
-            SubagentLinked(
-                self.scope, self.time, call.id, child_id, task.agent, task.description, task.background
-            )
-        )
-        child._assign(self, call.id)
+        self._delegate(child, call.id, task)
         if task.background:
             self.detach(call)
+
+    def _delegate(self, child: Self, task_id: str, task: Task) -> None:
+        agent, description = task.agent, task.description
+        self.emit(
+            SubagentLinked(self.scope, self.time, task_id, child.id, agent, description, task.background)
+        )
+        child._assign(self, task_id)
 
     def detach(self, call: Call) -> None:
         """Notes that the call's child or shell runs on in the background, and will wake the session."""
@@ -115,7 +123,7 @@ class Node(Outlet):
         if task.resumes == self.id:
             return True
         has_its_title = not self.title or self.title.startswith(task.description or "")
-        return has_its_title and bool(task.prompt) and f"\n{self._brief}".endswith(f"\n{task.prompt}")
+        return has_its_title and bool(task.prompt) and f"\n{self.brief}".endswith(f"\n{task.prompt}")
 
     def _join(self, parent: Self) -> None:
         line = parent.lineage()

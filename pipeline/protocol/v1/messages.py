@@ -42,7 +42,7 @@ class MessageUpdated(Body):
         elif session.is_new(info.id):
             session.take_prompt(info.id, info.time.created)
             session.work.release(info.id)
-        elif isinstance(info.summary, Summary) and info.summary.diffs:
+        elif isinstance(info.summary, Summary) and info.summary.diffs is not None:
             session.changes.reported(info.summary.diffs, info.id)
 
     def _step(self, session: Session) -> None:

@@ -79,7 +79,7 @@ class Problem(Wire):
 class Summary(Wire):
     """What the steps that answer a prompt have changed so far."""
 
-    diffs: tuple[Diff, ...] = ()
+    diffs: tuple[Diff, ...] | None = None
 
 
 class Paths(Wire):

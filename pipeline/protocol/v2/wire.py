@@ -25,13 +25,14 @@ class Created(Body):
     parent_id: str | None = None
     title: str | None = None
     location: Location = field(default_factory=Location)
+    agent: str | None = None
 
     def kin(self) -> tuple[str, str] | None:
         return (self.parent_id, self.session_id) if self.parent_id and self.session_id else None
 
     def apply(self, session: Session) -> None:
         session.describe(self.parent_id, session.title or self.title, self.location.directory, quietly=True)
-        session.born()
+        session.born(agent=self.agent)
         session.meter.start()
 
 
@@ -121,6 +122,8 @@ class Delivered(Body):
         if self.frame_location:
             session.locate(self.frame_location.directory)
         if session.is_new(self.inbox_id):
+            if session.brief.startswith(_BRIEF_PREFACE):
+                session.spawned(self.inbox_id)
             session.take_prompt(self.inbox_id, session.time)
             session.begin(self.inbox_id)
 
@@ -145,7 +148,7 @@ class ExecutionStarted(Body):
 
     def apply(self, session: Session) -> None:
         turn = session.turn
-        if turn and turn.began and (session.time or 0) > turn.began:
+        if turn and turn.began and (session.time or 0) > turn.began and not session.awaits_report:
             session.conclude()
 
 
