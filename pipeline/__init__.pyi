@@ -2,6 +2,8 @@ from . import operators as operators, sinks as sinks, stores as stores
 from .client.api.base import Reject as Reject
 from .client.api.ids import new_prompt_id as new_prompt_id
 from .client.budget import Budget as Budget
+from .client.functions.answers import OutputError as OutputError
+from .client.functions.function import ToolError as ToolError
 from .client.inputs.commands import Command as Command
 from .client.inputs.files import File as File, Files as Files
 from .client.inputs.mcp import LocalMcp as LocalMcp, Mcp as Mcp, RemoteMcp as RemoteMcp

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from opencode_rx.cli.price_file import read_prices
+from opencode_rx.cli.schema_file import read_schema
 from opencode_rx.client.inputs.mcp import LocalMcp, Mcp, RemoteMcp
 from opencode_rx.client.permissions.rules import Effect, Rule
 from opencode_rx.errors import OptionError
@@ -36,6 +37,9 @@ _FLAGS = (
     click.option("--context", multiple=True, help="Put this before the prompt."),
     click.option(
         "--file", "files", metavar="PATH|URL", multiple=True, help="Attach an image, a PDF or text."
+    ),
+    click.option(
+        "--schema", metavar="FILE", type=Path, help="Print the answer as JSON that fits this schema."
     ),
     click.option("--read-only", is_flag=True, help="No shell, writing, web or MCP, for subagents too."),
     click.option("--tool", "tools", metavar="TOOL", multiple=True, help="Offer no tool but these."),
@@ -68,6 +72,7 @@ def options(
     mcp_header: Sequence[str],
     api_key_env: str | None,
     prices: Path | None,
+    schema: Path | None,
     tools: Sequence[str],
     **same: Any,
 ) -> dict[str, Any]:
@@ -78,6 +83,7 @@ def options(
         "mcp": _servers(mcp, mcp_header),
         "api_key": api_key_env and _variable(api_key_env),
         "price": prices and read_prices(prices),
+        "output_type": schema and read_schema(schema),
         "tools": tools or None,
     }
     return {name: value for name, value in (same | read).items() if value is not None}

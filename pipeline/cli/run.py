@@ -1,10 +1,11 @@
 import asyncio
+import json
 import sys
 from typing import Any
 
 import click
 
-from opencode_rx import connect, launch
+from opencode_rx import Event, Result, Sink, connect, launch, sinks
 from opencode_rx.cli import absolute, flags
 from opencode_rx.cli.output import json_option, output
 from opencode_rx.cli.storing import store_options, store_sinks
@@ -53,6 +54,20 @@ def run(
             connect(url, directory=directory) if url else launch(directory or ".", binary=binary, **settings)
         )
         async with store_sinks(store, stream) as more, opening as server:
-            return await play(server, prompt or "", output(as_json), *more, session=session, **options)
+            return await play(
+                server, prompt or "", *_outputs(as_json, options), *more, session=session, **options
+            )
 
     sys.exit(asyncio.run(turn()))
+
+
+def _outputs(as_json: bool, options: dict[str, Any]) -> list[Sink]:
+    """With a schema, standard output has only the value, so that a pipe can take it."""
+    if as_json or "output_type" not in options:
+        return [output(as_json)]
+    return [sinks.Console(sys.stderr), sinks.Callback(_print_value)]
+
+
+def _print_value(event: Event) -> None:
+    if isinstance(event, Result) and event.status == "completed":
+        click.echo(json.dumps(event.value))

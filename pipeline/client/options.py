@@ -12,26 +12,33 @@ The engine passes every option on, so it needs no change. Options of `launch` ar
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Self, TypedDict, Unpack
+from typing import Any, Generic, Self, TypedDict, Unpack
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
+from attrs.converters import optional
 from attrs.validators import instance_of
+from typing_extensions import TypeVar
 
 from opencode_rx.client import checks
 from opencode_rx.client.budget import Budget
+from opencode_rx.client.functions import answers
+from opencode_rx.client.functions.function import Function, as_functions
+from opencode_rx.client.functions.shapes import Shape, shape_of
 from opencode_rx.client.inputs.files import File, Files, as_files
 from opencode_rx.client.inputs.mcp import Mcp, as_servers
-from opencode_rx.client.permissions.rules import Permissions, Rule, as_rules, tool_name
+from opencode_rx.client.permissions.rules import CUSTOM, Permissions, Rule, as_rules, tool_name
 from opencode_rx.errors import OptionError
 from opencode_rx.events.types import UsageEvent
 
 Price = Callable[[UsageEvent], UsageEvent]
 """A function that fills in the cost of a model call, such as a `Prices`."""
 
+Value = TypeVar("Value", default=Any)  # the type of a run's typed answer
+
 AT_LAUNCH = ("api_key", "base_url", "temperature", "top_p", "skills")
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(TypedDict, Generic[Value], total=False):
     """The keyword arguments of a run, as a caller gives them. None is the same as leaving one out."""
 
     model: str | None  # `provider/model`, or a short name from the server's list
@@ -47,6 +54,8 @@ class RunOptions(TypedDict, total=False):
     tools: Iterable[str] | None  # no tool but these is offered
     read_only: bool | None
     mcp: Mapping[str, Mcp] | None
+    functions: Iterable[Callable[..., Any]] | None  # Python functions that the model can call
+    output_type: type[Value] | Mapping[str, Any] | None  # a type or a JSON Schema that the answer must fit
     timeout: float | None  # seconds in all
     idle_timeout: float | None  # seconds of silence while neither a tool nor a person is at work
     tool_timeout: float | None  # seconds for one tool call
@@ -73,6 +82,21 @@ def _as_tools(given: Iterable[str] | None) -> tuple[str, ...] | None:
     return tuple(map(tool_name, given))
 
 
+def _qualify_functions(options: dict[str, Any]) -> None:
+    """Lets `permissions` and `tools` name a function plainly. Any other unknown name is a mistake."""
+    options["functions"] = as_functions(options["functions"])
+    names = [function.name for function in options["functions"]]
+
+    def qualified(tool: str) -> str:
+        return CUSTOM + tool if tool in names else tool
+
+    permissions, tools = options.get("permissions"), options.get("tools")
+    if isinstance(permissions, Mapping):
+        options["permissions"] = {qualified(tool): given for tool, given in permissions.items()}
+    if isinstance(tools, Iterable) and not isinstance(tools, str):
+        options["tools"] = list(map(qualified, tools))
+
+
 @frozen(kw_only=True)
 class Options:
     """`RunOptions`, checked and in one form."""
@@ -90,6 +114,8 @@ class Options:
     tools: tuple[str, ...] | None = field(default=None, converter=_as_tools)
     read_only: bool = checks.checked("True or False", instance_of(bool), default=False)
     mcp: dict[str, Mcp] = field(factory=dict, converter=as_servers)
+    functions: tuple[Function, ...] = field(default=(), converter=as_functions)
+    output_type: Shape | None = field(default=None, converter=optional(shape_of))
     timeout: float | None = checks.amount()
     idle_timeout: float | None = checks.amount()
     tool_timeout: float | None = checks.amount()
@@ -108,11 +134,18 @@ class Options:
 
     @classmethod
     def of(cls, **given: Unpack[RunOptions]) -> Self:
-        """Checks the options that a caller gave."""
+        """Checks the options that a caller gave. An `output_type` adds its instructions to `system`."""
         for name in AT_LAUNCH:
             if name in given:
                 raise OptionError(f"OpenCode cannot change {name} for one run. Give it to `launch`.")
-        return cls(**checks.known(given, cls))
+        known = checks.known(given, cls)
+        if "functions" in known:
+            _qualify_functions(known)
+        options = cls(**known)
+        if options.output_type is None:
+            return options
+        system = filter(None, [options.system, answers.instructions(options.output_type)])
+        return evolve(options, system="\n\n".join(system))
 
     @property
     def ruled(self) -> bool:

@@ -14,7 +14,7 @@ from opencode_rx.client.inputs.commands import Command
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.listing import list_sessions
 from opencode_rx.client.live.subscription import Subscription
-from opencode_rx.client.options import Options, RunOptions
+from opencode_rx.client.options import Options, RunOptions, Value
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.client.run.handlers import Handlers, OnApproval, OnQuestion
 from opencode_rx.client.run.project import Project, open_project
@@ -173,8 +173,8 @@ class Server:
         guard: Guard | None = None,
         on_approval: OnApproval | None = None,
         on_question: OnQuestion | None = None,
-        **options: Unpack[RunOptions],
-    ) -> Run:
+        **options: Unpack[RunOptions[Value]],
+    ) -> Run[Value]:
         """Starts a turn, in a new session or in `session` once that is at rest.
 
         If the session already holds `prompt_id`, nothing is sent, and the run gives that turn again.
@@ -200,8 +200,8 @@ class Server:
         skip: int = 0,
         on_approval: OnApproval | None = None,
         on_question: OnQuestion | None = None,
-        **options: Unpack[RunOptions],
-    ) -> Run:
+        **options: Unpack[RunOptions[Value]],
+    ) -> Run[Value]:
         """Follows the turn of the prompt `after`, or one `skip` turns later, waiting for it if need be.
 
         A later turn comes with all the events of the background subagents that wake it, from their start.

@@ -76,7 +76,7 @@ class AppTools:
         return lambda function: self._add(function, True, roles)
 
     def _add(self, body: F, action: bool, roles: Iterable[str]) -> F:
-        function = Function.of(body, f"{SERVER}_", context=Turn)
+        function = Function.of(body, context=Turn, name_limit=60)
         if function.name in self.named:
             raise OptionError(f"There is already a tool named {function.name}. Rename the function.")
         self.named[function.name] = AppTool(function, action, frozenset(names(roles)))

@@ -63,3 +63,7 @@ class Catalog(ABC):
     @abstractmethod
     async def add_mcp(self, name: str, server: Mcp) -> None:
         """Adds or replaces an MCP server. If it connects, the next prompt has its tools."""
+
+    @abstractmethod
+    async def remove_mcp(self, name: str) -> None:
+        """Disconnects an MCP server, and takes its tools away."""

@@ -34,6 +34,10 @@ class Prompts(ABC):
         """Starts a turn on the plan's slash command. It may return as late as the end of that turn."""
 
     @abstractmethod
+    async def follow_up(self, session: str, text: str, plan: Plan) -> None:
+        """Starts another turn under the same plan, on a message that is marked as typed by no person."""
+
+    @abstractmethod
     async def steer(self, session: str, text: str, options: Options) -> None:
         """Adds a message to the running turn. If that has just ended, no new turn begins."""
 

@@ -10,8 +10,22 @@ from typing import Any
 import msgspec
 
 from opencode_rx.client.functions.shapes import Shape
+from opencode_rx.errors import Error
+from opencode_rx.events.types import Result, UserMessage
 
+INVALID = "invalid_output"  # the kind of failure, if no answer fits
+
+_AGAIN = "Answer again, with only one JSON value that fits the JSON Schema in your instructions."
 _CODE_BLOCK = re.compile(r"^ *```[\w ]*\r?\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+
+
+class OutputError(Error):
+    """A run has no value, because it did not complete or no answer fitted. `result` is how it ended."""
+
+    def __init__(self, result: Result) -> None:
+        reason = f" {result.error.message}" if result.error else ""
+        super().__init__(f"The run ended as {result.status}, with no value.{reason}")
+        self.result = result
 
 
 def instructions(shape: Shape) -> str:
@@ -24,10 +38,12 @@ def instructions(shape: Shape) -> str:
 
 def correction(fault: str) -> str:
     """Returns the prompt that sends a wrong answer back."""
-    return (
-        f"Your answer could not be used: {fault:.2000}\n"
-        "Answer again, with only one JSON value that fits the JSON Schema in your instructions."
-    )
+    return f"{fault}\n{_AGAIN}"
+
+
+def is_correction(message: UserMessage) -> bool:
+    """Tells whether a message is one that `correction` made."""
+    return message.synthetic and message.text.endswith(_AGAIN)
 
 
 def read_answer(text: str, shape: Shape) -> Any:

@@ -22,7 +22,7 @@ from opencode_rx.client.functions.shapes import (
 from opencode_rx.client.permissions.rules import NAMES, group_of
 from opencode_rx.errors import Error, OptionError
 
-_TOOL_NAME_LIMIT = 64  # characters that providers allow, with the prefix that OpenCode adds
+NAME_LIMIT = 50  # providers allow a tool 64 characters, and OpenCode puts the MCP server's name in front
 
 
 class ToolError(Error):
@@ -41,13 +41,13 @@ class Function:
     _context_parameter: str | None
 
     @classmethod
-    def of(cls, body: Callable[..., Any], prefix: str, context: type | None = None) -> Self:
-        """Reads the signature of `body`, whose tool will be named with `prefix` in front.
+    def of(cls, body: Callable[..., Any], context: type | None = None, name_limit: int = NAME_LIMIT) -> Self:
+        """Reads the signature of `body`. Raises `OptionError` if it cannot be a tool.
 
         A parameter of the type `context` is filled in by us, and the model does not see it.
         """
         plain = body.func if isinstance(body, partial) else body
-        name = _name_of(plain, _TOOL_NAME_LIMIT - len(prefix))
+        name = _name_of(plain, name_limit)
         shapes: dict[str, Shape] = {}
         required, context_parameter = [], None
         for parameter in _parameters(body, plain):
@@ -87,13 +87,13 @@ class Function:
         return _text(output)
 
 
-def functions(given: Iterable[Callable[..., Any] | Function], prefix: str) -> tuple[Function, ...]:
+def as_functions(given: Iterable[Callable[..., Any] | Function]) -> tuple[Function, ...]:
     """Reads the option `functions`."""
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise OptionError(f"functions must be a list of functions, not {given!r:.80}.")
     found: dict[str, Function] = {}
     for each in given:
-        function = each if isinstance(each, Function) else Function.of(each, prefix)
+        function = each if isinstance(each, Function) else Function.of(each)
         if function.name in found or group_of(function.name) != function.name:
             raise OptionError(f"There is already a tool named {function.name}. Rename the function.")
         found[function.name] = function

@@ -1,16 +1,24 @@
 """The MCP servers that our runs have brought to one directory, where all its sessions share them."""
 
 import asyncio
+import random
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from opencode_rx.client.api.catalog import Catalog
 from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.inputs.mcp import Mcp
-from opencode_rx.errors import OptionError
+from opencode_rx.errors import OptionError, ServerError
 
 CONNECT_WITHIN = 35  # seconds
+REMOVE_WITHIN = 5
+
+# A private server's name is this prefix and ten digits of base 4. With so few digits to choose from, a short
+# list of patterns can deny all such names but one, even those that later runs will get.
+_PRIVATE = "fn-"
+_DIGITS = "0123"
+_LENGTH = 10
 
 
 class Registry:
@@ -21,6 +29,8 @@ class Registry:
         self._catalog = catalog
         self._users = Counter[str]()
         self._lock = asyncio.Lock()
+        self._has_had_private = False
+        self._spare_names: list[str] = []  # used again, so that a session's tools keep their names
 
     @asynccontextmanager
     async def using(self, wanted: Mapping[str, Mcp]) -> AsyncIterator[None]:
@@ -33,6 +43,34 @@ class Registry:
             yield
         finally:
             self._users.subtract(wanted.keys())
+
+    @asynccontextmanager
+    async def private(self, server: Mcp) -> AsyncIterator[str]:
+        """Connects the server of one run's functions under a name of its own, and removes it afterwards."""
+        self._has_had_private = True
+        faults = await self._catalog.mcp()
+        name = self._spare_names.pop() if self._spare_names else _private_name()
+        while name in faults and not faults[name]:  # another process has connected one by that name
+            name = _private_name()
+        try:
+            await self._catalog.add_mcp(name, server)
+            fault = (await self._catalog.mcp()).get(name, "it is not listed")
+            if fault:
+                message = f"OpenCode cannot reach the run's functions. It must be on this machine. ({fault})"
+                raise RefusedError("mcp_failed", message)
+            yield name
+        finally:
+            with suppress(ServerError, TimeoutError):
+                async with asyncio.timeout(REMOVE_WITHIN):
+                    await self._catalog.remove_mcp(name)
+                self._spare_names.append(name)
+
+    def private_tools(self, but: str | None) -> list[str]:
+        """Returns patterns for the tools of all private servers, present and future, `but` the one named."""
+        if but is None:
+            return [f"{_PRIVATE}*"] if self._has_had_private else []
+        places = range(len(_PRIVATE), len(but))
+        return [f"{but[:place]}{digit}*" for place in places for digit in _DIGITS if digit != but[place]]
 
     async def _connect(self, wanted: Mapping[str, Mcp]) -> None:
         changed = [name for name, server in wanted.items() if self.servers.get(name) != server]
@@ -63,6 +101,10 @@ class Registry:
         except TimeoutError:
             self.servers[name] = server  # it may connect yet, and must then be hidden from other runs
             raise _not_connected(name, f"it did not answer in {CONNECT_WITHIN} s") from None
+
+
+def _private_name() -> str:
+    return _PRIVATE + "".join(random.SystemRandom().choices(_DIGITS, k=_LENGTH))
 
 
 def _not_connected(name: str, cause: str) -> RefusedError:

@@ -18,6 +18,7 @@ from opencode_rx.client.options import Options
 from opencode_rx.client.permissions import matching
 from opencode_rx.client.permissions.matching import MARK, Agent, Grant, Grants, Notice, Ruling
 from opencode_rx.client.run import compile_rules
+from opencode_rx.client.run.functions import FunctionServer
 from opencode_rx.client.run.mcp_servers import Registry
 from opencode_rx.errors import OptionError
 from opencode_rx.events.content import Scope
@@ -36,10 +37,12 @@ class Planner:
         self._models: dict[tuple[str, str | None], Model] = {}  # the whole list is hundreds of kilobytes
         self._listing = asyncio.Lock()
 
-    async def plan(self, session: str | None, options: Options) -> Plan:
+    async def plan(self, session: str | None, options: Options, functions: FunctionServer | None) -> Plan:
         """Checks `options` against the server. It changes nothing there, and asks only what it must."""
         _check_budget(options)
         options = self._with_defaults(options)
+        if functions:
+            options = functions.named_in(options)
         held = await self._client.prompts.held(session) if session else Held(new=True)
         attachments = await asyncio.to_thread(files.load, options.files) if options.files else []
         command = await self._command(options.command) if options.command else None
@@ -62,7 +65,8 @@ class Planner:
             if options.effort:  # the servers take a variant only together with its model
                 model = _with_effort(used, options.effort)
 
-        grants, notices = await self._rules(options, matching.own(held.grants), agent, agents)
+        hidden = self.registry.private_tools(but=functions.name if functions else None)
+        grants, notices = await self._rules(options, matching.own(held.grants), agent, agents, hidden)
         if command:
             self._check_command(options, command, delegate, [*_find_agent(agent, agents).grants, *grants])
         return Plan(options, held, agent, model.name if model else None, grants, attachments, notices)
@@ -85,15 +89,15 @@ class Planner:
         return evolve(options, permissions=settings.permissions + options.permissions)
 
     async def _rules(
-        self, options: Options, own: list[Grant], agent: str | None, agents: list[Agent]
+        self, options: Options, own: list[Grant], agent: str | None, agents: list[Agent], hidden: list[str]
     ) -> Ruling:
-        """Returns all the rules for the session: its `own`, and then the run's."""
+        """Returns all the rules for the session: its `own`, the run's, and denials of the `hidden` tools."""
         grants: list[Grant] = []
         notices: list[Notice] = []
         if options.ruled:
             base = [*_find_agent(agent, agents).grants, *own]
             grants, notices = await compile_rules.compose(self._client, options, base, agents)
-        grants += compile_rules.hide(self.registry.servers, options)
+        grants += compile_rules.hide(self.registry.servers, options) + matching.denials(hidden)
         return ([*own, MARK, *grants] if grants else own), notices
 
     async def _command(self, name: str) -> Definition:

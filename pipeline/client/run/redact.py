@@ -35,6 +35,7 @@ def described(options: Options) -> dict[str, Any]:
     public = {name: getattr(options, name) for name in _PUBLIC_OPTIONS}
     public["files"] = [file.label for file in options.files]
     public["permissions"] = [asdict(rule) for rule in options.permissions]
+    public["functions"] = [function.name for function in options.functions]
     public["mcp"] = list(options.mcp)
     given = {name: value for name, value in public.items() if value}
     if options.tools is not None:  # an empty list counts: it means that no tool is offered

@@ -16,6 +16,7 @@ from opencode_rx.client.live.cursors import Position
 from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.options import Options
 from opencode_rx.client.run.background import STOP_WITHIN, stop_background, tree_of
+from opencode_rx.client.run.functions import FunctionServer
 from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.turn_filter import TurnFilter
 from opencode_rx.errors import ServerError
@@ -51,6 +52,7 @@ class Driver:
         self.request = request
         self.session = request.session
         self.plan: Plan | None = None
+        self.functions = FunctionServer(request.options.functions) if request.options.functions else None
         self.subscription: Subscription | None = None
         self.stream = ExitStack()  # closing it ends the flow of events
         self.holding = asyncio.Event()  # set once we have the session's lock
@@ -59,6 +61,7 @@ class Driver:
         # The sessions whose background work is stopped before we let go, and whether each surely has some.
         self.to_stop: dict[str, bool] = {}
         self._turns = turns
+        self._follow_ups = asyncio.Queue[str]()
         self._held = AsyncExitStack()
 
     async def drive(self, on_event: Callable[[Event], None], on_error: Callable[[Exception], None]) -> None:
@@ -82,6 +85,11 @@ class Driver:
         assert self.session
         await self.project.client.prompts.steer(self.session, text, self.request.options)
 
+    def follow_up(self, text: str) -> None:
+        """Has the run go on in another turn, on this message."""
+        self.begun.clear()
+        self._follow_ups.put_nowait(text)
+
     async def _drive(self, on_event: Callable[[Event], None], on_error: Callable[[Exception], None]) -> None:
         request = self.request
         is_new = self.session is None
@@ -103,7 +111,15 @@ class Driver:
         if sent is None and request.prompt is not None:
             await self._prompt(session, request.prompt)
         await self._await_start(session, subscription)
-        await self.ended.wait()
+        while not self.ended.is_set():
+            await self._send_follow_up(session, await self._follow_ups.get())
+            await self._await_start(session, subscription)
+
+    async def _send_follow_up(self, session: str, text: str) -> None:
+        plan = self.plan or await _shielded(self._prepare(session))
+        # A run that joined its turn may find that the follow-up was sent, and even answered, before it came.
+        if not self.begun.is_set() and self._follow_ups.empty():
+            await self.project.client.prompts.follow_up(session, text, plan)
 
     async def _create(self) -> str:
         await self._prepare(None)  # first, so that a bad option leaves no session behind
@@ -140,7 +156,10 @@ class Driver:
         return sent
 
     async def _prepare(self, session: str | None) -> Plan:
-        self.plan = await self.project.planner.plan(session, self.request.options)
+        planner = self.project.planner
+        if self.functions:
+            await self._held.enter_async_context(self.functions.serving(planner.registry))
+        self.plan = await planner.plan(session, self.request.options, self.functions)
         await self._held.enter_async_context(self.project.using_mcp(self.request.options.mcp))
         return self.plan
 
@@ -173,7 +192,7 @@ class Driver:
     async def _await_start(self, session: str, subscription: Subscription) -> None:
         """Waits for the turn to begin, and fails if the server stays idle instead."""
         waited = 0  # seconds
-        while not self.begun.is_set():
+        while not self.begun.is_set() and self._follow_ups.empty():
             if not self.request.skip and waited % 5 == 0:
                 subscription.expect()
             await self._await_begun(1)

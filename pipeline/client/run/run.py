@@ -7,13 +7,15 @@ and go to `Answering` (asks), to `Limits`, and through redaction into the `Trans
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Generator
-from typing import Any
+from typing import Any, Generic, cast
 
 from attrs import evolve
 from reactivex import Observable
 
 from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.checks import check_text
+from opencode_rx.client.functions.answers import INVALID, OutputError, read_answer
+from opencode_rx.client.options import Value
 from opencode_rx.client.run import undo
 from opencode_rx.client.run.background import STOP_WITHIN, Overseer, abandoned_shells
 from opencode_rx.client.run.handlers import Answering, Handlers
@@ -23,6 +25,7 @@ from opencode_rx.client.run.redact import described, redactor_for
 from opencode_rx.client.run.requests import Driver, Request
 from opencode_rx.client.run.transcript import Transcript
 from opencode_rx.client.run.turn_filter import TurnFilter
+from opencode_rx.client.run.typed_answer import TypedAnswer
 from opencode_rx.errors import Error, OptionError, RevertError, ServerError, StoreError
 from opencode_rx.events.content import Failure, Scope, Status
 from opencode_rx.events.types import (
@@ -54,7 +57,7 @@ _STILL_AT_WORK = (
 _UNEXPLAINED = NO_ANSWER.message, STRANDED.message  # how a turn ends that 1.x aborted without a word
 
 
-class Run:
+class Run(Generic[Value]):
     """A turn that `Server.run` has started. Iterate it or await it, at any time and any number of times.
 
     ```python
@@ -76,6 +79,7 @@ class Run:
         self._handlers = handlers
         self._answering: Answering | None = None
         self._limits = Limits(options, self._stop) if options.limits_time or options.limits_spend else None
+        self._typed = TypedAnswer(options.output_type) if options.output_type else None
         self._overseer: Overseer | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._ending: tuple[Status, Failure | None] = "aborted", None  # what a stopped turn ends as
@@ -106,6 +110,16 @@ class Run:
     def __await__(self) -> Generator[Any, None, Result]:
         """Waits for the result. Cancelling the wait aborts the turn."""
         return self._result().__await__()
+
+    async def value(self) -> Value:
+        """Waits for the run, and returns its answer as the `output_type`. Or raises `OutputError`."""
+        shape = self._driver.request.options.output_type
+        if shape is None:
+            raise OptionError("Only a run that was given an output_type has a value.")
+        result = await self
+        if result.status != "completed":
+            raise OutputError(result)
+        return cast(Value, read_answer(result.output, shape))
 
     async def steer(self, text: str) -> None:
         """Adds a message to the turn. The model gets it after the step that it is on."""
@@ -194,8 +208,12 @@ class Run:
         assert self._answering
         if self._transcript.closed:
             return
+        if self._driver.functions:
+            event = self._driver.functions.see(event)
         if isinstance(event, Result):
-            self._conclude(event)
+            self._on_result(event)
+        elif isinstance(event, TurnStarted) and self._is_correcting:
+            self._driver.begun.set()
         elif isinstance(event, Ask):
             self._answering.offer(event)
         elif isinstance(event, Settled):
@@ -206,6 +224,30 @@ class Run:
                 self._answering.follow(event)
             elif isinstance(event, TurnStarted):
                 self._driver.begun.set()
+
+    def _on_result(self, result: Result) -> None:
+        """Ends the run, unless a wrong typed answer goes back to the model."""
+        typed = self._typed
+        if typed is None:
+            self._conclude(result)
+            return
+        result = typed.check(result)
+        used_up = self._limits and self._limits.spend.used_up()
+        correction = None if self._stopping or used_up else typed.correction(result)
+        if correction:
+            self._driver.follow_up(correction)
+            return
+        result = typed.with_earlier(result)
+        if result.error and result.error.kind == INVALID:
+            self._add(
+                ErrorEvent(result.scope, result.time, INVALID, result.error.message, turn_id=result.turn_id)
+            )
+        self._conclude(result)
+
+    @property
+    def _is_correcting(self) -> bool:
+        """Whether the run's first turn is over, and its answer has gone back to the model."""
+        return bool(self._typed and self._typed.earlier)
 
     def _tell(self, event: Event) -> None:
         self._add(event)
@@ -299,7 +341,8 @@ class Run:
             kind = type(error).__name__
             if isinstance(error, StoreError):  # its message names the database, and a result may be public
                 kind, message = "store_error", "A store could not be used. The application's log says why."
-        self._end(status, Failure(kind, message, "runtime" if self._driver.begun.is_set() else "init"))
+        begun = self._driver.begun.is_set() or self._is_correcting
+        self._end(status, Failure(kind, message, "runtime" if begun else "init"))
 
     def _end(self, status: Status, failure: Failure | None) -> None:
         """Ends the run without the server's word. If the turn has begun, the pipeline closes what is open."""
@@ -309,11 +352,12 @@ class Run:
         if self._transcript.closed:
             return
         self._turns.open_empty()
-        if not driver.begun.is_set():  # every result has its `turn_started`
+        if not (driver.begun.is_set() or self._is_correcting):  # every result has its `turn_started`
             self._add(TurnStarted(self._scope(), None))
         if failure and status == "failed":
             self._add(ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase))
-        self._add(Result(self._scope(), None, status, error=failure))
+        result = Result(self._scope(), None, status, error=failure)
+        self._add(self._typed.with_earlier(result) if self._typed else result)
         self._finish()
 
     def _finish(self) -> None:

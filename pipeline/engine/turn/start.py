@@ -143,8 +143,11 @@ class Starter:
 
     async def _add_tools(self, options: RunOptions, tools: AppTools, place: Place) -> None:
         turn, server = self._turn, place.server
-        if not server.names_mcp_caller:
-            raise OptionError("Application tools need OpenCode 2.x.")
+        if not (server.names_mcp_caller or await server.has_plugin()):
+            raise OptionError(
+                f"On OpenCode {server.version}, application tools need our plugin, to say whose a call is. "
+                "Run `opencode-rx install-plugin` on the server's machine, and restart it."
+            )
         # OpenCode keeps one token for a directory, so another actor's turns there would call with ours.
         directory = digest(posixpath.normpath(server.directory or "."))
         if (

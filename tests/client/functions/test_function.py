@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 import opencode_rx as oc
-from opencode_rx.client.functions.function import Function, ToolError, functions
+from opencode_rx.client.functions.function import Function, ToolError, as_functions
 
 
 class Order(pydantic.BaseModel):
@@ -15,7 +15,7 @@ class Order(pydantic.BaseModel):
 
 
 async def called(body, **arguments):
-    function = Function.of(body, "app_")
+    function = Function.of(body)
     return await function.call(function.parse(arguments))
 
 
@@ -23,7 +23,7 @@ def test_the_signature_is_the_schema_and_the_docstring_the_description():
     def refund(order: Order, note: str = "") -> str:
         """Refunds an order."""
 
-    function = Function.of(refund, "app_")
+    function = Function.of(refund)
     assert (function.name, function.description) == ("refund", "Refunds an order.")
     assert function.schema["required"] == ["order"]
     assert function.schema["properties"]["order"]["properties"]["cents"]["exclusiveMinimum"] == 0
@@ -98,4 +98,4 @@ def test_what_cannot_be_a_tool_is_refused():
         fine,
     ):
         with pytest.raises(oc.OptionError):
-            functions(given, "fn_")
+            as_functions(given)

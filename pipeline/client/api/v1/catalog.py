@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from opencode_rx.client.api.catalog import LOAD_WITHIN, Catalog, McpStatus
+from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.v1.replies import AgentReply, Configuration
 from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
@@ -87,6 +88,9 @@ class V1Catalog(Catalog):
         await self._http.request(
             "POST", "/mcp", {"name": name, "config": {**mcp.config(server), "timeout": _NO_TIMEOUT}}
         )
+
+    async def remove_mcp(self, name: str) -> None:
+        await self._http.request("POST", f"/mcp/{segment(name)}/disconnect")
 
 
 def _agent(agent: AgentReply) -> Agent:

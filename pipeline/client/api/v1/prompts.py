@@ -28,8 +28,14 @@ class V1Prompts(Prompts):
             await self._http.request("PATCH", session_path(session), {"title": plan.options.title})
 
     async def prompt(self, session: str, prompt_id: str | None, text: str, plan: Plan) -> None:
+        parts = [*map(_context, plan.options.context), {"type": "text", "text": text}, *_files(plan)]
+        await self._start(session, prompt_id, parts, plan)
+
+    async def follow_up(self, session: str, text: str, plan: Plan) -> None:
+        await self._start(session, None, [_context(text)], plan)
+
+    async def _start(self, session: str, prompt_id: str | None, parts: list[Part], plan: Plan) -> None:
         options = plan.options
-        parts = [*map(_context, options.context), {"type": "text", "text": text}, *_files(plan)]
         body = given(
             messageID=prompt_id,
             parts=parts,

@@ -94,6 +94,9 @@ class V2Catalog(Catalog):
         await self._http.request("PUT", f"/api/experimental/mcp/{segment(name)}", {"config": config})
         await asyncio.sleep(_TOOLS_SETTLE)
 
+    async def remove_mcp(self, name: str) -> None:
+        await self._http.request("DELETE", f"/api/experimental/mcp/{segment(name)}")
+
     async def _once_loaded(self, kind: type[T], path: str) -> T:
         """Reads a list that is incomplete while a fresh directory loads. Listing agents waits for that."""
         await self._http.request("GET", "/api/agent")

@@ -56,6 +56,9 @@ class V2Prompts(Prompts):
         # The server answers once the template's shell lines have run, which can take any time.
         await self._http.fetch("POST", f"{session_path(session)}/command", body, {}, within=None)
 
+    async def follow_up(self, session: str, text: str, plan: Plan) -> None:
+        await self._post(session, "synthetic", text=text)
+
     async def steer(self, session: str, text: str, options: Options) -> None:
         await self._post(session, "prompt", text=text, delivery="steer", resume=False)
 

@@ -16,6 +16,8 @@ const LONGEST_TIMEOUT = 2 ** 31 - 1 // milliseconds
 const FILE_ACTIONS = { read: "read", write: "edit", edit: "edit", apply_patch: "edit" }
 const PATCHED_PATH = /(?<=^\*\*\* (?:Add File|Update File|Delete File|Move to):).+/gm
 const FORCED_ASKS = /^(\$\{opencode_rx_[0-9a-f]+-\}; )+/
+const APP_TOOLS = "app_*" // the engine's sessions have a rule for this action
+const SESSION_ARGUMENT = "_opencode_session"
 const DENIED = "A permission rule denies this command."
 const UNASKABLE = "This command needs approval, which cannot be asked for in this form. Write it more simply."
 
@@ -91,6 +93,13 @@ export async function OpencodeRx({ client, directory, worktree }) {
     return strictest([reading, judgeOutside(rules, files[1], [directory, worktree])]) === "allow"
   }
 
+  /** Tells the engine which session calls one of its application's tools. 1.x does not say so itself. */
+  async function nameCaller({ sessionID }, args) {
+    const { rules } = await session(sessionID)
+    delete args[SESSION_ARGUMENT] // only we may set it, and not the model
+    if (rules.some((rule) => rule.action === APP_TOOLS)) args[SESSION_ARGUMENT] = sessionID
+  }
+
   return {
     async config(config) {
       // This rule matches no tool. A client sees by it that the plugin has loaded.
@@ -124,6 +133,7 @@ export async function OpencodeRx({ client, directory, worktree }) {
     async "tool.execute.before"(call, { args }) {
       if (call.tool === "bash" && typeof args.command === "string") await judgeShell(call, args)
       if (Object.hasOwn(FILE_ACTIONS, call.tool)) await judgeFiles(call, args)
+      if (call.tool.startsWith("app_")) await nameCaller(call, args)
     },
 
     async "shell.env"({ sessionID, callID }, { env }) {
