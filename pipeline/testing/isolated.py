@@ -18,7 +18,7 @@ _DISABLED = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "F
 
 
 def offline(home: StrPath) -> Env:
-    """The `env` for a `launch` that keeps its state in `home`, inherits no key and fetches nothing."""
+    """Returns an `env` with which `launch` keeps its state in `home`, gets no key and fetches nothing."""
     return {
         **{name: None for name in os.environ if name not in _KEPT},
         **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _DISABLED},
@@ -39,15 +39,10 @@ async def scripted_process(
         project.mkdir()
 
         def configure(major: int) -> dict[str, Any]:
-            own = model.config(major)
-            if process.release < (1, 18, 34):  # older ones refuse a key that they do not know
-                del own["subagent_depth"]
-            return overlay(own, for_version(config, major))
+            return overlay(model.config(major), for_version(config, major))
 
         model = ScriptedModel()
         port = unused_port()  # 1.x would pick 4096, which another launch can take during a restart
-        process: Process = Process(
-            directory or project, binary=binary, config=configure, env=offline(home), port=port
-        )
+        process = Process(directory or project, binary=binary, config=configure, env=offline(home), port=port)
         async with model, process:
             yield process, model

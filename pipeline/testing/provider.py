@@ -23,7 +23,8 @@ def _v1(access: dict[str, str]) -> dict[str, Any]:
     return {
         "provider": {"scripted": {"npm": "@ai-sdk/openai-compatible", "options": access, "models": models}},
         "agent": {"lead": {**_LEAD, "permission": {"task": "allow"}}},
-        "subagent_depth": 3,
+        # Older releases refuse this key at the top level, and pass over it here.
+        "experimental": {"subagent_depth": 3},
     }
 
 

@@ -20,7 +20,19 @@ def answer(request, said):
     return {"jsonrpc": "2.0", "id": request["id"], **outcome}
 
 
+def elicit():
+    """Asks the client for a name, and returns its response."""
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}}
+    asked = {"message": "Who are you?", "requestedSchema": schema}
+    print(
+        json.dumps({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": asked}), flush=True
+    )
+    return sys.stdin.readline()
+
+
 if __name__ == "__main__":
     for line in sys.stdin:
-        if response := answer(json.loads(line), f"{os.environ['WORD']} from {os.getpid()}"):
+        request = json.loads(line)
+        asks = "--ask" in sys.argv and request.get("method") == "tools/call"
+        if response := answer(request, elicit() if asks else f"{os.environ.get('WORD')} from {os.getpid()}"):
             print(json.dumps(response), flush=True)

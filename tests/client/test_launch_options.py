@@ -13,6 +13,8 @@ from opencode_rx.client.launch.environment import overlay
 from opencode_rx.testing import Refusal, ScriptedModel, Step, offline, tools
 from tests.conftest import BINARIES, binary_of
 
+pytestmark = pytest.mark.opencode
+
 KEY = 'sk-SECRET-"key"'
 DESCRIPTION = 'Brews: "tea" 🍵\n---\nname: other'
 SKILLS = [

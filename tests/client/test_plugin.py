@@ -1,11 +1,13 @@
 """Our plugin, by what the real servers then let the model do."""
 
+import json
 import socket
 
 import pytest
 from click.testing import CliRunner
 
 import opencode_rx as oc
+from opencode_rx import testing
 from opencode_rx.cli import main
 from opencode_rx.client.launch.launch import attach
 from opencode_rx.client.launch.process import Process
@@ -47,7 +49,10 @@ async def test_each_overlooked_line_is_asked_about_once_and_runs_if_approved(ope
     )
     assert len(made(opencode.directory)) == len(OVERLOOKED)
     for events in (refused, approved):
-        assert len(asks(events)) == len(OVERLOOKED) and not warned(events)
+        assert [ask.resources[0] for ask in asks(events)] == OVERLOOKED and not warned(events)
+        assert [ask.arguments["command"] for ask in asks(events)] == OVERLOOKED
+        assert "opencode_rx" not in repr(events)
+    assert "opencode_rx" not in json.dumps(opencode.model.requests[-1].body)
 
 
 async def test_a_line_with_a_command_in_it_is_not_asked_about_twice(opencode):
@@ -182,29 +187,56 @@ async def test_launch_loads_it_without_a_network_beside_the_users_plugins_and_an
     assert len(asks(events)) == 2 and "loaded" in outputs(events) and not warned(events)
 
 
-async def test_a_server_without_it_is_warned_of_until_the_command_has_installed_it(binary, major, tmp_path):
+@pytest.fixture
+async def bare(binary, tmp_path):
+    """A server that was started without our plugin, and has `tmp_path` as its home."""
     (project := tmp_path / "project").mkdir()
-    async with (
-        ScriptedModel() as model,
-        Process(
-            project, binary=binary, config=model.config(major), env=offline(tmp_path), plugin_folder=None
-        ) as process,
-    ):
-        child = model.script(*shells(["touch child.made"]))
-        prompt = model.script(*shells(["touch root.made"]), Step("", tools.subagent(child)))
-        async with attach(process) as server:
-            events = await play(server, prompt, permissions={"shell": "ask"})
-            assert not await server.has_plugin() and not made(project)
-            assert warned(events) == ["delegation_denied"] * (major == 1) + ["plugin_missing"]
-            assert not warned(await play(server, "Hello", read_only=True))
-
-        done = CliRunner().invoke(
-            main, ["install-plugin"], env={"HOME": str(tmp_path), "XDG_CONFIG_HOME": None}
+    async with ScriptedModel() as model:
+        process = Process(
+            project, binary=binary, config=model.config, env=offline(tmp_path), plugin_folder=None
         )
-        assert str(tmp_path / ".config/opencode/plugins/opencode-rx.js") in done.output
-        await process.start()
-        async with attach(process) as server:
-            events = await play(
-                server, model.script(*shells(["cd . > a.made"])), permissions={"shell": "ask"}
-            )
-            assert await server.has_plugin() and len(asks(events)) == 1 and not warned(events)
+        async with process, attach(process) as server:
+            yield testing.ScriptedServer(server, model, project, process)
+
+
+async def test_a_server_without_it_is_warned_of_until_the_command_has_installed_it(bare, tmp_path):
+    child = bare.model.script(*shells(["touch child.made"]))
+    prompt = bare.model.script(*shells(["touch root.made"]), Step("", tools.subagent(child)))
+    events = await play(bare.server, prompt, permissions={"shell": "ask"})
+    assert not await bare.server.has_plugin() and not made(bare.directory)
+    assert warned(events) == ["delegation_denied"] * (bare.major == 1) + ["plugin_missing"]
+    assert not warned(await play(bare.server, "Hello", read_only=True))
+
+    done = CliRunner().invoke(main, ["install-plugin"], env={"HOME": str(tmp_path), "XDG_CONFIG_HOME": None})
+    assert str(tmp_path / ".config/opencode/plugins/opencode-rx.js") in done.output
+    await bare.process.start()
+    async with attach(bare.process) as server:
+        events = await play(
+            server, bare.model.script(*shells(["cd . > a.made"])), permissions={"shell": "ask"}
+        )
+        assert await server.has_plugin() and len(asks(events)) == 1 and not warned(events)
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_without_it_a_subagent_that_could_delegate_unchecked_is_refused(bare):
+    prompt = bare.model.script(Step("", tools.subagent("Hello", agent="lead")))
+    events = await play(bare.server, prompt, read_only=True)
+    assert "could delegate beyond" in outputs(events) and warned(events) == ["delegation_denied"]
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_without_it_what_would_get_past_a_rule_is_denied(bare, tmp_path):
+    async def always(ask):
+        path = f"/api/session/{ask.session_id}/permission/{ask.request_id}/reply"
+        await bare.server.request("POST", path, {"decision": "always"})
+        return True
+
+    for name, handler in (("first", always), ("second", None)):
+        prompt = bare.model.script(*shells([f"touch {name}.made"]))
+        events = await play(bare.server, prompt, permissions={"shell": "ask"}, on_approval=handler)
+    assert made(bare.directory) == {"first.made"} and "saved_permission" in warned(events)
+
+    stricter = {"permissions": [{"action": "read", "resource": "*.key", "effect": "deny"}]}
+    (other := tmp_path / "other").mkdir()
+    (other / "opencode.json").write_text(json.dumps({"agents": {"general": stricter}}))
+    assert warned(await play(bare.server.within(other), "Hello", read_only=True)) == ["delegation_denied"]

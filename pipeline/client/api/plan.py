@@ -42,3 +42,4 @@ class Plan:
     grants: Grants  # all the rules that the session is to have
     attachments: Sequence[LoadedFile]
     notices: Sequence[Notice]
+    delegate: str | None = None  # the agent in which the run's command works as a subagent

@@ -66,7 +66,7 @@ class Process:
         self.binary = find(binary)
         self.password = secrets.token_urlsafe(32)
         self.url = ""
-        self.release: tuple[int, ...] = ()  # known once `major` has been called
+        self._major: int | None = None
         self._port = str(port)
         self._config = config
         self._additions: dict[str, Any] = {"plugin": [plugin_folder.as_uri()]} if plugin_folder else {}
@@ -88,11 +88,11 @@ class Process:
 
     async def major(self) -> int:
         """Returns the binary's major version. The first call runs the binary to ask."""
-        if not self.release:
-            said = await self._run(["--version"], self._env, re.compile(r"(\d+)\.(\d+)\.(\d+)"))
+        if self._major is None:
+            said = await self._run(["--version"], self._env, re.compile(r"(\d+)\.\d+\.\d+"))
             await self.stop()
-            self.release = tuple(map(int, said.groups()))
-        return self.release[0]
+            self._major = int(said[1])
+        return self._major
 
     def amend(self, more: dict[str, Any]) -> None:
         """Lays `more` over the configuration, from the next start on. That start picks a new port."""

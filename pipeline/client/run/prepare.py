@@ -69,7 +69,8 @@ class Planner:
         grants, notices = await self._rules(options, matching.own(held.grants), agent, agents, hidden)
         if command:
             self._check_command(options, command, delegate, [*_find_agent(agent, agents).grants, *grants])
-        return Plan(options, held, agent, model.name if model else None, grants, attachments, notices)
+        name = model.name if model else None
+        return Plan(options, held, agent, name, grants, attachments, notices, delegate)
 
     async def arrange(self, session: str, plan: Plan) -> None:
         """Gives the session what `plan` says. It starts no work."""

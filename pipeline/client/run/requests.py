@@ -60,6 +60,7 @@ class Driver:
         self.ended = asyncio.Event()
         # The sessions whose background work is stopped before we let go, and whether each surely has some.
         self.to_stop: dict[str, bool] = {}
+        self._delegated = False  # whether the server has put our command's subagent in the background
         self._turns = turns
         self._follow_ups = asyncio.Queue[str]()
         self._held = AsyncExitStack()
@@ -77,7 +78,11 @@ class Driver:
         with suppress(ServerError):
             if cold:
                 await self.project.client.catalog.load()
-            if self.session and not self.ended.is_set():  # else the next run may have the session
+            if not self.session or self.ended.is_set():  # the next run may have the session
+                return
+            if self._delegated:
+                await _shielded(stop_background(self.project.client, self.session, expected=True))
+            else:
                 await self.project.client.abort(self.session)
 
     async def steer(self, text: str) -> None:
@@ -177,6 +182,7 @@ class Driver:
         try:
             if plan.options.command:
                 await prompts.command(session, request.prompt_id, as_plain_text(text), plan)
+                self._delegated = plan.delegate is not None
             else:
                 await prompts.prompt(session, request.prompt_id, text, plan)
         except ServerError as error:

@@ -11,6 +11,7 @@ import opencode_rx as oc
 from opencode_rx import testing
 from opencode_rx.client.permissions.rules import group_of
 from opencode_rx.testing import Step, tools
+from tests.programs import until
 
 
 def names(request):
@@ -262,8 +263,7 @@ async def test_changing_rules_and_adding_context_show_a_watcher_no_turn(opencode
     with server.session(session).frames.pipe(oc.operators.standard()).subscribe(seen.append):
         await server.session(session).add_context("A fact.")
         await play(server, "Two", session=session, permissions={"web": "deny"})
-        while not any(isinstance(event, oc.Result) for event in seen):
-            await asyncio.sleep(0.01)
+        await until(lambda: any(isinstance(event, oc.Result) for event in seen))
     assert [event.status for event in seen if isinstance(event, oc.Result)] == ["completed"]
     testing.assert_invariants(seen)
 

@@ -9,6 +9,7 @@ import opencode_rx as oc
 from opencode_rx.client.options import Options
 from opencode_rx.client.run.limits import SpendLimits, TimeLimits
 from opencode_rx.testing import Stall, Step, tools
+from tests.programs import until
 
 BUSY = Step("", tools.shell("true"))  # 1,050 tokens and $0.00375
 SCOPE = oc.Scope("ses", "ses")
@@ -54,18 +55,21 @@ async def test_idle_timeout_stops_a_silent_subagent(warm):
 async def test_tool_timeout_ends_a_subagents_command(warm):
     prompt = delegated(warm.model, Step("", tools.shell("echo $$ > pid; exec sleep 170")))
     assert await stopped_by(warm, warm.server.run(prompt, tool_timeout=3)) == "tool_timeout"
-    while psutil.pid_exists(int((warm.directory / "pid").read_text())):
-        await asyncio.sleep(0.05)
+    await until(lambda: not psutil.pid_exists(int((warm.directory / "pid").read_text())))
 
 
 async def test_waiting_for_a_person_is_neither_idle_nor_a_tools_time(warm):
-    async def slowly(_):
-        await asyncio.sleep(3.5)
-        return True
+    clocks = {"idle_timeout": 2, "tool_timeout": 2}
 
-    prompt = warm.model.script(Step("", tools.shell("touch made")))
+    async def approve_once_a_run_that_began_later_has_timed_out(_):
+        silent = await warm.server.run(warm.model.script(Step([Stall()])), title="t", **clocks)
+        return silent.error.kind == "idle_timeout"
+
     run = warm.server.run(
-        prompt, idle_timeout=3, tool_timeout=3, permissions={"shell": "ask"}, on_approval=slowly
+        warm.model.script(Step("", tools.shell("touch made"))),
+        permissions={"shell": "ask"},
+        on_approval=approve_once_a_run_that_began_later_has_timed_out,
+        **clocks,
     )
     assert (await run).status == "completed" and (warm.directory / "made").exists()
 

@@ -1,7 +1,5 @@
 """Starting and stopping the real servers' work."""
 
-import asyncio
-
 import pytest
 
 import opencode_rx as oc
@@ -16,6 +14,30 @@ async def test_a_guard_that_raises_sends_nothing(opencode):
     assert (result.status, result.error.kind, result.error.phase) == ("failed", "LookupError", "init")
     assert (await opencode.server.run("Again", session=result.session_id, title="t")).status == "completed"
     assert [request.texts("user") for request in opencode.model.requests] == [["Again"]]
+
+
+async def test_a_store_that_fails_in_a_guard_is_logged_and_not_quoted(opencode, caplog):
+    async def guard():
+        raise oc.StoreError("SQLite cannot write /srv/app/private.db")
+
+    events = [event async for event in opencode.server.run("Hello", guard=guard)]
+    assert events[-1].error.kind == "store_error" and "private.db" not in repr(events)
+    assert "Traceback" in caplog.text and "private.db" in caplog.text
+
+
+async def test_the_prompt_follows_the_turns_start_and_precedes_its_first_step(opencode):
+    server, session = opencode.server, None
+    for prompt in ("First", "Second"):
+        run = server.run(prompt, session=session, context="A fact.", read_only=prompt == "First", title="t")
+        events = [event async for event in run]
+        types = [event.type for event in events]
+        opening = events[: types.index("step_started")]
+        assert types[:2] == ["run_started", "turn_started"]
+        assert [event.text for event in opening if event.type == "user_message" and not event.synthetic] == [
+            prompt
+        ]
+        assert "user_message" not in types[len(opening) :]
+        session = run.session_id
 
 
 @pytest.mark.parametrize("model", [None, "small"], ids=["in the turn", "in the checks"])
@@ -55,7 +77,6 @@ async def test_abort_stops_a_background_subagent_and_the_turn_that_it_would_wake
     if waiting:
         assert "limits_ended" in [event.kind async for event in run if event.type == "warning"]
         run = server.attach(run.session_id, after=id, skip=1)
-        await asyncio.sleep(0)
     else:
         await root.reached()
     await run.abort()

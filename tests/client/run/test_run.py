@@ -172,10 +172,11 @@ async def test_abort_keeps_the_text_so_far_and_the_next_turn_is_whole(opencode):
     assert ((await after).status, (await after).output) == ("completed", "A whole answer")
 
 
-@pytest.mark.parametrize("wait", [0, 0.02, 0.1])
-async def test_an_early_abort_leaves_the_server_at_rest(opencode, wait):
+@pytest.mark.parametrize("moment", [None, oc.RunStarted, oc.TurnStarted], ids=["at once", "sent", "begun"])
+async def test_an_early_abort_leaves_the_server_at_rest(opencode, moment):
     run = opencode.server.run(opencode.model.script(Step([Stall(), "never"])))
-    await asyncio.sleep(wait)
+    if moment:
+        await first(run, moment)
     await run.abort()
     assert (await finish(run))[-1].status == "aborted"
     assert run.session_id not in await opencode.server.busy()

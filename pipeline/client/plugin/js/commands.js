@@ -6,3 +6,10 @@ const SEPARATOR = "\u2063\u2060"
 export function restored(text, { keepMentions = false } = {}) {
   return text.replace(new RegExp(keepMentions ? `(?<!@)${SEPARATOR}` : SEPARATOR, "g"), "")
 }
+
+/** Returns `template` with each of its shell lines made to run in `directory`. */
+export function runningIn(directory, template) {
+  // As octal escapes, the path holds nothing that the shell or the template would take for a mark.
+  const escaped = [...Buffer.from(directory)].map((byte) => `\\${byte.toString(8).padStart(3, "0")}`).join("")
+  return template.replace(/!`([^`]+)`/g, (_, line) => `!\`cd "$(printf '${escaped}')" || exit; ${line}\``)
+}

@@ -6,7 +6,7 @@ import { randomBytes } from "node:crypto"
 import path from "node:path"
 import { fileURLToPath } from "node:url"
 
-import { restored } from "./commands.js"
+import { restored, runningIn } from "./commands.js"
 import { judgeOutside, real } from "./paths.js"
 import { MARK, combine, judge, ruled, strictest } from "./rules.js"
 import settings from "./settings.js"
@@ -105,6 +105,10 @@ export async function OpencodeRx({ client, directory, worktree }) {
       // This rule matches no tool. A client sees by it that the plugin has loaded.
       config.permission = { "opencode-rx-plugin": "allow", ...config.permission }
       primaryTools = config.experimental?.primary_tools ?? []
+      // 1.x runs a template's shell lines where the server was started, whichever project they are for.
+      for (const command of directory === process.cwd() ? [] : Object.values(config.command ?? {})) {
+        command.template = runningIn(directory, command.template)
+      }
       // By default an MCP call fails after a minute. It is for a run's `tool_timeout` to decide that.
       if (settings.launched) config.experimental = { mcp_timeout: LONGEST_TIMEOUT, ...config.experimental }
     },
