@@ -27,29 +27,34 @@ _HINTS = {
 
 
 def attended() -> bool:
+    """Tells whether a person at a terminal can answer."""
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 class Asker:
-    """A sink around the command's output, so that a prompt follows the events before it, and stays last."""
+    """Puts a run's asks to the terminal.
+
+    It is also a sink around the command's output. That way an ask appears after the events that led to it,
+    and nothing is printed while the person answers.
+    """
 
     def __init__(self, output: Sink) -> None:
         self._output = output
         self._console = output if isinstance(output, sinks.Console) and sys.stdout.isatty() else None
-        self._floor = asyncio.Condition()
-        self._due: set[str] = set()
+        self._screen = asyncio.Condition()  # held by whoever prints
+        self._due: set[str] = set()  # the asks whose place in the output has come
 
     async def write(self, events: Sequence[Event]) -> None:
-        async with self._floor:
+        async with self._screen:
             await self._output.write([e for e in events if not (self._console and isinstance(e, Ask))])
             self._due.update(event.request_id for event in events if isinstance(event, Ask))
-            self._floor.notify_all()
+            self._screen.notify_all()
 
     async def close(self) -> None:
         await self._output.close()
 
     async def approve(self, ask: ApprovalRequested) -> bool | Reject:
-        async with self._turn(ask):
+        async with self._screen_for(ask):
             _say(f"{ask.action} needs approval")
             for line in _details(ask):
                 click.echo("  " + inert(line).replace("\n", "\n  "), err=True)
@@ -59,15 +64,16 @@ class Asker:
         return Reject("The user refused this." if said.lower() in ("", *_NO) else said)
 
     async def answer(self, ask: UserInputRequest) -> dict[str, Answer] | Reject:
-        async with self._turn(ask):
+        async with self._screen_for(ask):
             given = {question.id: await _put(question) for question in ask.questions}
         answers = {id: answer for id, answer in given.items() if answer is not None}
         return answers or Reject("The user skipped the question.")
 
     @asynccontextmanager
-    async def _turn(self, ask: Ask) -> AsyncIterator[None]:
-        async with self._floor:
-            await self._floor.wait_for(lambda: ask.request_id in self._due)
+    async def _screen_for(self, ask: Ask) -> AsyncIterator[None]:
+        """Waits until the output has reached `ask`, and keeps the screen for the length of the block."""
+        async with self._screen:
+            await self._screen.wait_for(lambda: ask.request_id in self._due)
             if self._console:
                 await self._console.make_room()
             termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead was not meant for this ask
@@ -75,29 +81,34 @@ class Asker:
 
 
 def _details(ask: ApprovalRequested) -> list[str]:
-    """All that is being approved, uncut."""
-    texts = {
-        k: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for k, v in ask.arguments.items()
-    }
-    more = [f"{key}: {text}" for key, text in texts.items() if text not in ask.resources]
-    return [resource for resource in ask.resources if resource != "*"] + more
+    """Returns all that is being approved, uncut."""
+    lines = [resource for resource in ask.resources if resource != "*"]
+    for name, value in ask.arguments.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if text not in ask.resources:
+            lines.append(f"{name}: {text}")
+    return lines
 
 
 async def _put(question: Question) -> Answer | None:
+    """Asks until the answer fits. If the person skips the question, returns its default."""
     _say(question.text)
     for number, option in enumerate(question.options, 1):
         about = option.description and f": {option.description}"
         click.echo(f"  {number}. {one_line(option.label + about)}", err=True)
     hint = _HINTS.get(question.kind, "Its number" if question.options else "Your answer")
-    hint += ", or your own words" if question.options and question.custom else ""
-    while said := await _read(f"{hint}; Enter skips"):
+    if question.options and question.custom:
+        hint += ", or your own words"
+    while True:
+        said = await _read(f"{hint}; Enter skips")
+        if not said:
+            return question.default
         with suppress(ValueError):
             return understand(question, said)
-    return question.default
 
 
 def understand(question: Question, said: str) -> Answer:
-    """Raises `ValueError` if `said` does not answer the question."""
+    """Reads what was typed as an answer to `question`, and raises `ValueError` if it is none."""
     match question.kind:
         case "boolean" if said.lower() in _YES + _NO:
             return said.lower() in _YES
@@ -126,7 +137,7 @@ def _say(heading: str) -> None:
 
 
 async def _read(hint: str) -> str:
-    """One line. Unlike `input` in a thread, this can be cancelled when the ask is settled elsewhere."""
+    """Reads one line. Unlike `input` in a thread, it can be cancelled when the ask is settled elsewhere."""
     click.secho(f"  {hint} > ", dim=True, nl=False, err=True)
     loop, typed, line = asyncio.get_running_loop(), asyncio.Event(), b""
     loop.add_reader(sys.stdin, typed.set)

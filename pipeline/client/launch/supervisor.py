@@ -22,6 +22,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
+    """Runs the server until it ends or our owner says to stop, and exits with the server's status."""
     if sys.platform == "linux":  # orphans become our children, not those of init
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     over, order, status = threading.Event(), b"", 0
@@ -39,9 +40,10 @@ def main() -> None:
     def reap() -> None:
         nonlocal status
         with suppress(ChildProcessError):
-            while (ended := os.wait())[0] != server.pid:
-                pass
-            status = os.waitstatus_to_exitcode(ended[1])
+            ended, how = os.wait()
+            while ended != server.pid:  # an orphan that became ours
+                ended, how = os.wait()
+            status = os.waitstatus_to_exitcode(how)
         over.set()
 
     for job in (listen, reap):
@@ -52,6 +54,7 @@ def main() -> None:
 
 
 def _end_descendants(first: signal.Signals) -> None:
+    """Sends `first` to all our descendants, and SIGKILL to those that outlive it."""
     alive: list[psutil.Process] = []
     for how in (first, signal.SIGKILL, signal.SIGKILL):  # a process may fork while it is being ended
         alive = [*alive, *psutil.Process().children(recursive=True)]
