@@ -17,6 +17,7 @@ from .client.run.handlers import Answers as Answers, OnApproval as OnApproval, O
 from .client.run.run import Run as Run
 from .client.server import Server as Server, Worktree as Worktree, connect as connect
 from .client.session import Session as Session
+from .collector.collect import collect as collect
 from .errors import (
     AuthError as AuthError,
     ConflictError as ConflictError,
