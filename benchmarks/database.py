@@ -2,8 +2,8 @@
 
     python -m benchmarks.database FILE MAJOR [BYTES_OF_TOOL_OUTPUT]
 
-It has about 3,000 sessions, 60,000 model calls and 270,000 parts over 200 days. Tool output of 20,000
-bytes on average makes it 4 GB.
+It has about 3,000 sessions, 60,000 model calls and 270,000 parts over 200 days. Tool output of 27,000
+bytes on average makes that of 1.x 4 GB.
 """
 
 import json

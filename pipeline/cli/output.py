@@ -14,11 +14,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="One event a 
 
 
 def output(as_json: bool) -> Sink:
+    """Returns the sink that prints events: as JSON Lines, or as a transcript."""
     return sinks.JsonLines() if as_json else sinks.Console()
 
 
 def until_interrupted(main: Coroutine[Any, Any, None]) -> None:
-    """Like `asyncio.run`, which after Ctrl-C would wait for a thread that is stuck in a full pipe."""
+    """Runs `main`, and after Ctrl-C exits at once with status 130.
+
+    `asyncio.run` would first wait for its threads, and one of them may be stuck writing to a full pipe.
+    """
     with asyncio.Runner() as runner:
         try:
             runner.run(main)

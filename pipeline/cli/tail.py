@@ -1,6 +1,7 @@
+"""`opencode-rx tail`: prints a stream of a store."""
+
 import sys
 from contextlib import aclosing
-from itertools import islice
 
 import click
 
@@ -10,6 +11,8 @@ from opencode_rx.cli.storing import source_option
 from opencode_rx.errors import StoreError
 from opencode_rx.events.codec import to_json
 from opencode_rx.storage.base import Store
+
+_NAMES_SHOWN = 10
 
 
 @click.command()
@@ -25,26 +28,31 @@ def tail(name: str, store: str, after: int | None, follow: bool, as_json: bool) 
         async with stores.open(store, create=follow) as source:  # a follower may start before the writer
             if not follow:
                 await _require(source, name)
-            await (_lines if as_json else _transcript)(source, name, after, follow)
+            show = _print_lines if as_json else _print_transcript
+            await show(source, name, after, follow)
 
     until_interrupted(read())
 
 
 async def _require(store: Store, name: str) -> None:
+    """Raises an error that names some of the store's streams, unless it has this one."""
     if (await store.head(name)).state in ("new", "deleted"):
-        names = await store.streams()
-        some = ", ".join(islice(names, 10)) + (", ..." if len(names) > 10 else "")
-        raise StoreError(f"The store has no stream {name!r}. Its streams: {some or 'none'}.")
+        names = list(await store.streams(limit=_NAMES_SHOWN + 1))
+        if len(names) > _NAMES_SHOWN:
+            names[-1] = "..."
+        raise StoreError(f"The store has no stream {name!r}. Its streams: {', '.join(names) or 'none'}.")
 
 
-async def _lines(store: Store, name: str, after: int | None, follow: bool) -> None:
+async def _print_lines(store: Store, name: str, after: int | None, follow: bool) -> None:
+    """Prints each event as JSON, with its number put in as the first key."""
     async with aclosing(store.pages(name, after, follow=follow)) as pages:
         async for page in pages:
-            sys.stdout.buffer.write(b"".join([b'{"seq":%d,%b\n' % (seq, to_json(e)[1:]) for seq, e in page]))
+            lines = [b'{"seq":%d,%b\n' % (seq, to_json(event).removeprefix(b"{")) for seq, event in page]
+            sys.stdout.buffer.write(b"".join(lines))
             sys.stdout.buffer.flush()
 
 
-async def _transcript(store: Store, name: str, after: int | None, follow: bool) -> None:
-    from opencode_rx.rx.drain import drain
+async def _print_transcript(store: Store, name: str, after: int | None, follow: bool) -> None:
+    from opencode_rx.rx.drain import drain  # slow to import, and `--json` does without it
 
     await drain(store.observe(name, after, follow=follow), sinks.Console())

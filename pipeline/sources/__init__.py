@@ -1,1 +1,1 @@
-"""Where frames come from. Each source is an observable of frames."""
+"""Where frames come from: a socket, bytes, a file or OpenCode's database. Each source is an observable."""

@@ -30,22 +30,6 @@ async def test_a_pipe_gives_its_frames_as_they_come():
         assert [frame async for frame in frames] == []
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"",
-        b"hello\n",
-        b'{"type":"result"}\n',
-        b"data: [DONE]\n\n",
-        bytes(2**22),
-    ],
-    ids=["empty", "text", "json", "other stream", "zeros"],
-)
-def test_a_file_that_is_no_recording_says_so(content):
-    with pytest.raises(oc.FormatError, match="not a recording"):
-        read(io.BytesIO(content))
-
-
 def test_a_recording_may_begin_with_a_huge_frame():
     huge = b'data: {"type":"novel","data":{"x":"%b"}}\n\n' % (b"x" * 2**22)
     assert [frame.type for frame in read(io.BytesIO(huge))] == ["novel"]

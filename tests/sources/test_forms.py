@@ -64,8 +64,9 @@ def test_raw_events_play_as_the_stream_does(version, keep):
         lambda text: gzip.compress(text.decode().encode("utf-16")),
         lambda text: text.decode().encode("utf-8-sig"),
         lambda text: b"Exporting session: ses_1\n\n" + text,
+        lambda text: b"```json\n%b\n```\n" % text,
     ],
-    ids=["gzip", "appended gzip", "powershell", "gzip of utf-16", "bom", "with stderr"],
+    ids=["gzip", "appended gzip", "powershell", "gzip of utf-16", "bom", "with stderr", "pasted"],
 )
 @pytest.mark.parametrize("form", ["stream", "export.json", "run.jsonl"])
 def test_a_form_plays_the_same_however_it_was_saved_or_cut(form, save, monkeypatch):
@@ -167,7 +168,11 @@ def zipped():
         (b'[{"id":"ses_1","title":"A"}]', "a list of sessions"),
         (b'{"_tag":"UnauthorizedError","message":"No"}', "an error that OpenCode answered with"),
         (b'{"info":{},"messages":[]}', "an export in a form that we do not know"),
-        (b"[]", "JSON that holds nothing"),
+        (
+            b'{"type":"text","timestamp":"now","sessionID":"s"}',
+            "`opencode run` in a form that we do not know",
+        ),
+        (b"[]", "JSON with no session in it"),
         (sample("2.2.5", "export.json")[:-50], "damaged or cut short"),
         (b'[{"a":' * 100_000, "damaged or cut short"),
         (gzip.compress(sample("2.2.5", "export.json"))[:-50], "gzip file that was cut short"),
