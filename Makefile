@@ -12,7 +12,7 @@ BIN := .venv/bin
 LAYOUT := .venv/layout
 VENV := .venv/installed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
-PEERS := .tools/peers/fetched
+PEERS := .tools/peers/fetched-2
 CLIENTS := .tools/clients/fetched-$(AI)-$(AI_REACT)-$(REACT)-$(AG_UI)
 
 .PHONY: demo test test-fast bench setup redis ripgrep lint layout typecheck
@@ -67,7 +67,7 @@ bench: setup redis $(PEERS)
 # The clients that we are timed against, installed apart from the project.
 $(PEERS):
 	npm install --no-save --no-audit --no-fund --ignore-scripts --loglevel=error --prefix $(@D) \
-	  @opencode-ai/sdk@1.19.5 @opencode/client@2.3.0
+	  @opencode-ai/sdk@1.19.5 @opencode/client@2.3.0 ccusage@20.0.24
 	$(PYTHON) -m venv $(@D)/py
 	$(@D)/py/bin/pip install --quiet --disable-pip-version-check \
 	  opencode-ai==0.1.0a36 opencode-client-python==0.2.0 opencode-python-sdk==0.2.3

@@ -10,6 +10,7 @@ AREAS = (
     "sizes",
     "memory",
     "commands",
+    "history",
     "options",
     "actions",
     "stores",

@@ -1,6 +1,11 @@
-"""The values of `--since` and `--until`."""
+"""The values of `--since` and `--until`: an age such as `30d`, a date, a time or `all`.
+
+Each becomes milliseconds since 1970. Dates, and times that name no zone, are in UTC, like the days
+that `usage` reports.
+"""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 
 import click
@@ -9,38 +14,31 @@ from opencode_rx.events.times import to_millis
 
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_FORMS = "an age (30d, 12h), a date (2026-03-01), a time (2026-03-01T09:00Z) or `all`"
 _DAY = 86_400_000
 
 
-class _When(click.ParamType):
-    """Converts an age such as `30d`, a date, a time or `all` to milliseconds since 1970.
-
-    Dates, and times that name no zone, are in UTC, like the days that `usage` reports.
-    """
-
-    name = "when"
-
-    def __init__(self, *, ends_period: bool) -> None:
-        self._ends_period = ends_period
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+def _option_type(*, ends_period: bool) -> Callable[[str], int]:
+    def when(text: str) -> int:  # `--help` shows this name
         try:
-            return self._millis(value.strip())
+            return _millis(text.strip(), ends_period)
         except (ValueError, OverflowError):
-            expected = "an age (30d, 12h), a date (2026-03-01), a time (2026-03-01T09:00Z) or `all`"
-            self.fail(f"{value!r} is not {expected}.", param, ctx)
+            raise click.BadParameter(f"{text!r} is not {_FORMS}.") from None
 
-    def _millis(self, text: str) -> int:
-        if text.lower() == "all":
-            return to_millis(date.max) if self._ends_period else 0
-        age = _AGE.fullmatch(text)
-        if age:
-            return to_millis(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])}))
-        if len(text) <= len("YYYY-MM-DD"):  # a period includes the whole of its last day
-            return to_millis(date.fromisoformat(text)) + (_DAY if self._ends_period else 0)
-        time = datetime.fromisoformat(text)
-        return to_millis(time.replace(tzinfo=time.tzinfo or UTC))
+    return when
 
 
-SINCE = _When(ends_period=False)
-UNTIL = _When(ends_period=True)
+def _millis(text: str, ends_period: bool) -> int:
+    if text.lower() == "all":
+        return to_millis(date.max) if ends_period else 0
+    age = _AGE.fullmatch(text)
+    if age:
+        return to_millis(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])}))
+    if len(text) <= len("YYYY-MM-DD"):  # a period includes the whole of its last day
+        return to_millis(date.fromisoformat(text)) + (_DAY if ends_period else 0)
+    time = datetime.fromisoformat(text)
+    return to_millis(time.replace(tzinfo=time.tzinfo or UTC))
+
+
+SINCE = _option_type(ends_period=False)
+UNTIL = _option_type(ends_period=True)
