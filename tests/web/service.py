@@ -29,6 +29,7 @@ class User:
 
     def __init__(self, http, url, name):
         self._http, self.url, self.headers = http, url, {"Authorization": f"Bearer {name}"}
+        self.opened = []
 
     def request(self, method, path, body=None, *, headers=(), **how):
         how["headers"] = {**self.headers, **dict(headers)}
@@ -50,6 +51,7 @@ class User:
 
     async def open(self, method, path, body=None, **how):
         response = await self.request(method, path, body, **how)
+        self.opened.append(response)
         assert response.status == 200, await response.text()
         return Stream(response)
 
@@ -90,6 +92,11 @@ class Service:
     def __init__(self, engine, server, http):
         self.engine, self.server, self.url = engine, server, f"http://127.0.0.1:{server.port}/agent"
         self.ada, self.bob, self.root, self.nobody = (User(http, self.url, n) for n in (*ACTORS, "nobody"))
+
+    def close_streams(self):
+        for user in self.ada, self.bob, self.root, self.nobody:
+            for response in user.opened:
+                response.close()
 
 
 class OnAiohttp:
@@ -142,7 +149,11 @@ async def serving(engine, actor=identify, port=None, on=OnAiohttp, **options):
     await server.start()
     try:
         async with aiohttp.ClientSession(read_bufsize=1 << 22) as http:
-            yield Service(engine, server, http)
+            service = Service(engine, server, http)
+            try:
+                yield service
+            finally:
+                service.close_streams()
     finally:
         await server.stop()
 
