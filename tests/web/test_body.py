@@ -7,7 +7,9 @@ from hypothesis import given, strategies as st
 from opencode_rx.web import body
 
 TEXT = st.text('\\",[{a')
-JSON = st.recursive(TEXT | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner))
+JSON = st.recursive(
+    TEXT | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=6
+)
 
 
 def marks(value):

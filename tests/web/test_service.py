@@ -63,7 +63,8 @@ async def test_one_actor_reads_and_settles_nothing_of_anothers_on_any_route(serv
             ), path
             assert path not in empty or await response.text() in ("", "[]")
 
-    assert await bob.refusal("POST", "/chat", {"message": "Secret", "run_id": run}) == (409, "run_id_reused")
+    own = await bob.send("Mine", run_id=run)  # the same id names another run for him
+    assert (await own.result())["status"] == "completed" and "Secret" not in str(own.events)
     hello = {"threadId": thread, "runId": run, "messages": [{"role": "user", "content": "Hello"}]}
     assert "Secret" not in await (await bob.open("POST", "/ag-ui", hello)).response.text()
     assert (await ada.ok("GET", f"/threads/{thread}"), await ada.ok("GET", "/asks")) == (before, asks)
