@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import opencode_rx as oc
-from benchmarks.load import TUNED, UNTUNED, Load, load
+from benchmarks.load import UNTUNED, Load, load
 from benchmarks.wire import serving
 from opencode_rx import Delta, operators as op
 
@@ -68,19 +68,27 @@ def peer(name: str, url: str, frames: int) -> float:
     return float(subprocess.check_output([*script, name, url, str(frames)], cwd=PEERS))
 
 
+def compared(major: int, work: Load, rounds: int, pause: float = 0) -> str:
+    """Our rate and the TypeScript client's, as medians of alternating rounds."""
+    rival, count = TYPESCRIPT[major], len(work.frames)
+    with serving(work.frames, pause) as url:
+        pairs = [(ours(url, work), peer(rival, url, count)) for _ in range(rounds)]
+    mine, theirs = (count / median(side) for side in zip(*pairs, strict=True))
+    return f"{mine:,.0f} frames/s, {mine / theirs:.2f} x {rival} at {theirs:,.0f}"
+
+
 def rows() -> Iterator[tuple[str, str, str]]:
-    for major, rival in TYPESCRIPT.items():
-        for label, scenarios in (("", TUNED), (", other turns", UNTUNED)):
-            work = load(major, FRAMES, scenarios)
-            count = len(work.frames)
-            with serving(work.frames) as url:
-                pairs = [(ours(url, work), peer(rival, url, count)) for _ in range(ROUNDS)]
-                mine, theirs = (count / median(side) for side in zip(*pairs, strict=True))
-                measured = f"{mine:,.0f} frames/s, {mine / theirs:.2f} x {rival} at {theirs:,.0f}"
-                yield f"{major}.x, socket to result{label}", measured, "2 x"
-                for name in () if label else PYTHON[major]:
-                    yield (
-                        f"{major}.x, {name} decoding",
-                        f"{30_000 / peer(name, url, 30_000):,.0f} frames/s",
-                        "",
-                    )
+    for major in TYPESCRIPT:
+        name = f"{major}.x, socket to result"
+        work = load(major, FRAMES)
+        yield name, compared(major, work, ROUNDS), "2 x"
+        yield f"{name}, other turns", compared(major, load(major, FRAMES, UNTUNED), 3), "2 x"
+        yield f"{name}, 20 sessions interleaved", compared(major, load(major, FRAMES, UNTUNED, 20), 3), ""
+        yield f"{name}, one frame a read", compared(major, load(major, 3000, UNTUNED), 1, pause=0.0005), ""
+        with serving(work.frames) as url:
+            for client in PYTHON[major]:
+                yield (
+                    f"{major}.x, {client} decoding",
+                    f"{30_000 / peer(client, url, 30_000):,.0f} frames/s",
+                    "",
+                )

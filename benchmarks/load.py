@@ -21,7 +21,8 @@ class Load:
     characters: int  # of text and reasoning
 
 
-def load(major: int, size: int, scenarios: tuple[str, ...] = TUNED) -> Load:
+def load(major: int, size: int, scenarios: tuple[str, ...] = TUNED, at_once: int = 1) -> Load:
+    """About `size` frames. The frames of `at_once` copies of the scenarios take turns, one by one."""
     folders = [RECORDINGS / VERSIONS[major] / name for name in scenarios]
     events = [event for folder in folders for event in _events(folder / "stream.sse")]
     deltas = sum(_part(event) is not None and "delta" in _body(event) for event in events)
@@ -30,11 +31,11 @@ def load(major: int, size: int, scenarios: tuple[str, ...] = TUNED) -> Load:
     truths = [json.loads((folder / "truth.json").read_text()) for folder in folders]
     said = sum(len(s["text"] + s["reasoning"]) for truth in truths for s in truth["sessions"].values())
     rounds = max(size // turns.count(b"\n\n"), 1)
-    stream = b"".join(_ID.sub(rb"\g<1>r%d" % number, turns) for number in range(rounds))
+    copies = [_ID.sub(rb"\g<1>r%d" % number, turns).split(b"\n\n")[:-1] for number in range(rounds)]
+    groups = (zip(*copies[start : start + at_once], strict=True) for start in range(0, rounds, at_once))
+    frames = [each + b"\n\n" for group in groups for together in group for each in together]
     results = sum(len(truth.get("results", truth["turns"])) for truth in truths)
-    return Load(
-        [each + b"\n\n" for each in stream.split(b"\n\n")[:-1]], rounds * results, rounds * times * said
-    )
+    return Load(frames, rounds * results, rounds * times * said)
 
 
 def frame(event: dict) -> bytes:

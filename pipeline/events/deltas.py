@@ -1,4 +1,4 @@
-"""Making and merging text deltas, the bulk of any stream."""
+"""Builds and merges deltas, which are the bulk of any stream."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -21,7 +21,7 @@ class DraftDelta(Delta):
 
 
 def merged(items: Iterable[T]) -> list[T]:
-    """The same items, with each run of adjacent deltas of one part joined into one."""
+    """Returns the same items, with each run of adjacent deltas of one part joined into one."""
     out: list[Any] = []
     first: Delta | None = None
     texts: list[str] = []

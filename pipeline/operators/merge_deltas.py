@@ -1,3 +1,5 @@
+"""Fewer and longer deltas, for a consumer that pays for each event."""
+
 import asyncio
 from collections.abc import Callable
 from threading import RLock
@@ -12,7 +14,7 @@ from opencode_rx.events.deltas import merged
 from opencode_rx.events.types import Delta
 
 T = TypeVar("T")
-_LIMIT = 10_000
+_LIMIT = 10_000  # deltas that may wait
 
 
 def merge_deltas(
@@ -22,7 +24,7 @@ def merge_deltas(
 
     def apply(source: Observable[T]) -> Observable[T]:
         def subscribe(observer: abc.ObserverBase[T], inherited: Any = None) -> abc.DisposableBase:
-            clock = scheduler or inherited or _nearest()
+            clock = scheduler or inherited or _default_scheduler()
             waiting: list[T] = []
             timer, lock = SerialDisposable(), RLock()
 
@@ -42,7 +44,10 @@ def merge_deltas(
 
             def end(error: Exception | None = None) -> None:
                 flush()
-                observer.on_error(error) if error else observer.on_completed()
+                if error:
+                    observer.on_error(error)
+                else:
+                    observer.on_completed()
 
             return CompositeDisposable(source.subscribe(on_next, end, end, scheduler=inherited), timer)
 
@@ -51,7 +56,8 @@ def merge_deltas(
     return apply
 
 
-def _nearest() -> abc.SchedulerBase:
+def _default_scheduler() -> abc.SchedulerBase:
+    """Returns a scheduler on the running event loop, or one on threads if there is no loop."""
     try:
         return AsyncIOScheduler(asyncio.get_running_loop())
     except RuntimeError:

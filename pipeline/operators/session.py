@@ -1,3 +1,5 @@
+"""One session's share of a stream."""
+
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,7 +15,10 @@ T = TypeVar("T")
 
 
 def for_session(session_id: str) -> Callable[[Observable[T]], Observable[T]]:
-    """The frames, or events, of a session and all its descendants, and those about the stream itself."""
+    """Keeps the frames or events of a session and its descendants, and those about the stream as a whole.
+
+    Given frames and the id of a subagent's session, it makes that session the root.
+    """
     return operator(lambda out: ForSession(out, session_id))
 
 
@@ -26,7 +31,8 @@ class ForSession(Stage):
     @on(Frame)
     def _frame(self, frame: Frame) -> None:
         body = frame.body
-        if body.notable and (kin := body.kin()):
+        kin = body.kin() if body.notable else None
+        if kin:
             parent, child = kin
             if parent == self._id or parent in self._descendants:
                 self._descendants.put(child, None)

@@ -1,3 +1,5 @@
+"""The start and the end of each subagent, and the task id on its events."""
+
 from attrs import define, evolve
 
 from opencode_rx.events.content import Scope, Status
@@ -20,21 +22,24 @@ from opencode_rx.events.types import (
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, on, operator
 
-HOLD_LIMIT = 50_000
-Key = tuple[str, str | None]  # origin, session
+HOLD_LIMIT = 50_000  # events, after which we stop waiting for links
+Key = tuple[str, str | None]  # the origin and the session
 
 
 def attribute_subagents() -> Operator[Event, Event]:
     """Brackets each subagent's events with `subagent_started` and `subagent_completed`.
 
-    Where a server names the call that runs a child only after the child has spoken, the child's
-    events wait for that, and get their `subagent_task_id` then. Asks never wait.
+    Some releases name the call that runs a child only after the child has spoken. Its events are then held
+    until that is known, so that each has its `subagent_task_id`. Asks are never held, since the turn waits
+    for their answers.
     """
     return operator(AttributeSubagents)
 
 
 @define
 class _Task:
+    """A subagent that has started and not completed."""
+
     link: SubagentLinked
     succeeded: bool = False
 
@@ -45,18 +50,23 @@ class AttributeSubagents(Stage):
         self._tasks: dict[Key, dict[str, _Task]] = {}  # open ones, by parent and task id
         self._parents: dict[Key, Key] = {}
         self._held: dict[Key, list[BaseEvent]] = {}  # a held child's descendants share its list
-        self._count = 0
-        self._unclaimed: Recent[Key, None] = Recent(4096)
+        self._count = 0  # of held events
+        self._unclaimed: Recent[Key, None] = Recent(4096)  # children that we no longer wait for
 
     def route(self, kind: type) -> Handler:
-        """`Unify` asks anew for each part. If that part must wait, its step's start is held already."""
-        return super().route(kind) if self._held or not issubclass(kind, Delta) else self.out[kind]
+        """Lets deltas bypass this stage while it holds nothing.
+
+        The tracker asks for a route once for each part. If that part's deltas must be held, the start of its
+        step is held already, so the answer stays right for as long as the part lasts.
+        """
+        if issubclass(kind, Delta) and not self._held:
+            return self.out[kind]
+        return super().route(kind)
 
     @on(BaseEvent)
     def _any(self, event: BaseEvent) -> None:
         scope = event.scope
-        placed = scope.session_id == scope.root_session_id or (scope.subagent_task_id and not self._held)
-        if placed or not self._hold(event):
+        if scope.session_id == scope.root_session_id or not self._hold(event):
             self.out[type(event)](event)
 
     @on(ApprovalRequested, ApprovalSettled, UserInputRequest, UserInputSettled)
@@ -85,7 +95,8 @@ class AttributeSubagents(Stage):
     @on(ToolResult)
     def _result(self, event: ToolResult) -> None:
         if not self._hold(event):
-            if self._tasks and (task := self._tasks.get(_key(event.scope), {}).get(event.tool_use_id)):
+            task = self._tasks.get(_key(event.scope), {}).get(event.tool_use_id)
+            if task:
                 task.succeeded = not event.is_error
             self.emit(event)
 
@@ -97,7 +108,7 @@ class AttributeSubagents(Stage):
         if is_root:
             self._give_up(key)
         for task in list(self._tasks.get(key, {}).values()):
-            if task.link.task_id not in event.background:  # its child never spoke
+            if task.link.task_id not in event.background:  # we saw no turn of its child
                 stopped: Status = "aborted" if event.status == "aborted" else "failed"
                 self._complete(task, event, "completed" if task.succeeded else stopped)
         if is_root:
@@ -116,8 +127,9 @@ class AttributeSubagents(Stage):
         self.emit(SubagentCompleted(link.scope, cause.time, link.task_id, link.child_session_id, status))
 
     def _hold(self, event: BaseEvent) -> bool:
+        """Keeps an event back if its session has no task id yet, and returns whether it did."""
         scope = event.scope
-        if scope.session_id == scope.root_session_id:
+        if scope.session_id == scope.root_session_id or (scope.subagent_task_id and not self._held):
             return False
         key = _key(scope)
         if key not in self._held and (scope.subagent_task_id or key in self._unclaimed):
@@ -129,7 +141,9 @@ class AttributeSubagents(Stage):
         return True
 
     def _release(self, child: Key, task_id: str | None) -> None:
-        if not (events := self._held.pop(child, None)):
+        """Sends on the events that were held for a child, with its task id."""
+        events = self._held.pop(child, None)
+        if not events:
             return
         self._held = {key: held for key, held in self._held.items() if held is not events}
         self._count -= len(events)
@@ -139,7 +153,7 @@ class AttributeSubagents(Stage):
             self.route(type(event))(evolve(event, scope=scope) if own else event)
 
     def _give_up(self, root: Key | None = None) -> None:
-        """Lets go of the children, under `root` or anywhere, that no call has claimed."""
+        """Stops waiting for the links of the children under `root`, or of all, and warns of each."""
         for key, events in list(self._held.items()):
             first = events[0]
             if key in self._held and root in (None, (first.origin, first.root_session_id)):

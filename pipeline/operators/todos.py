@@ -1,3 +1,5 @@
+"""Each session's todo list."""
+
 from attrs import evolve
 
 from opencode_rx.events.content import Todo, TodoListBlock
@@ -7,7 +9,7 @@ from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 
 def snapshot_todos() -> Operator[Event, Event]:
-    """Keeps `todo_list_updated` to real changes, and adds the new list to the message that made it."""
+    """Drops each `TodoListUpdated` that changes nothing, and adds a new list to the message that wrote it."""
     return operator(SnapshotTodos)
 
 
@@ -15,7 +17,7 @@ class SnapshotTodos(Stage):
     def __init__(self, out: Routes) -> None:
         super().__init__(out)
         self._lists: Recent[tuple[str, str | None], tuple[Todo, ...]] = Recent(4096)
-        self._unshown: Recent[tuple[str, str | None], TodoListBlock] = Recent(4096)
+        self._unshown: Recent[tuple[str, str | None], TodoListBlock] = Recent(4096)  # in no message yet
 
     @on(TodoListUpdated)
     def _updated(self, event: TodoListUpdated) -> None:
@@ -27,6 +29,6 @@ class SnapshotTodos(Stage):
     @on(AssistantMessage)
     def _message(self, event: AssistantMessage) -> None:
         block = self._unshown.pop((event.origin, event.session_id), None) if self._unshown else None
-        self.emit(
-            evolve(event, blocks=(*event.blocks, block)) if block and block not in event.blocks else event
-        )
+        if block and block not in event.blocks:
+            event = evolve(event, blocks=(*event.blocks, block))
+        self.emit(event)

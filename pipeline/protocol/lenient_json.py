@@ -1,4 +1,4 @@
-"""JSON as JavaScript writes it: a string cut inside an emoji ends in half a surrogate pair."""
+"""Reads JSON as JavaScript writes it, where a string cut inside an emoji ends in half a surrogate pair."""
 
 import json
 import re
@@ -10,11 +10,12 @@ _HALF = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGN
 
 
 def mend(raw: bytes) -> str:
-    """`raw` with U+FFFD for each lone surrogate escape and each byte that is not UTF-8."""
+    """Returns `raw` with U+FFFD for each lone surrogate escape and each byte that is not UTF-8."""
     return _HALF.sub(lambda found: "\ufffd" if found[1] else found[0], raw.decode(errors="replace"))
 
 
 def loads(raw: bytes) -> Any:
+    """Decodes JSON, mending it first if a strict decoder refuses it."""
     try:
         return msgspec.json.decode(raw)
     except ValueError:
@@ -22,5 +23,5 @@ def loads(raw: bytes) -> Any:
 
 
 def loads_with_halves(raw: bytes) -> Any:
-    """Keeps lone surrogates, for a caller that can pair them with what comes next."""
+    """Decodes JSON and keeps lone surrogates, for a caller that can pair them with what comes next."""
     return json.loads(raw.decode(errors="replace"))

@@ -1,7 +1,15 @@
 """How our stateful operators are written: a class with a method for each type that it cares about.
 
-Dispatch is by table. Stages that are joined in one `operator` hand an item straight to the next
-stage that wants its type, so a delta does not pay for the stages that ignore it.
+    class CountSteps(Stage):
+        @on(StepStarted)
+        def _step(self, event: StepStarted) -> None:
+            ...
+            self.emit(event)
+
+    count_steps = operator(CountSteps)
+
+Stages joined in one `operator` hand each item straight to the next stage that wants its type. A delta
+therefore costs nothing in the stages that ignore deltas.
 """
 
 from collections.abc import Callable
@@ -18,7 +26,10 @@ Operator = Callable[[Observable[A]], Observable[B]]
 
 
 class Routes(dict[type, Handler]):
-    """Where an item of each type goes next. `fail` ends the subscription."""
+    """The handler that an item of each type goes to next, which `find` looks up on first use.
+
+    `fail` ends the subscription with an error.
+    """
 
     def __init__(self, find: Callable[[type], Handler], fail: Callable[[Exception], None]) -> None:
         self.find = find
@@ -30,7 +41,7 @@ class Routes(dict[type, Handler]):
 
 
 def on(*kinds: type) -> Callable[[F], F]:
-    """Marks the method for these types and their subclasses. The nearest type wins."""
+    """Marks a method as the handler of these types and their subclasses. The most specific mark wins."""
 
     def mark(method: F) -> F:
         vars(method)["kinds"] = kinds
@@ -46,17 +57,19 @@ class Stage:
         self.out = out
 
     def emit(self, item: object) -> None:
+        """Sends an item on to the next stage that wants it."""
         self.out[type(item)](item)
 
     def close(self) -> None:
-        """The source has ended, well or badly: emit what is still held."""
+        """Called when the source completes or fails, so that the stage can emit what it still holds."""
 
     def entrance(self) -> Handler:
-        """Takes items of any type, as the first stage must."""
+        """Returns a handler for items of every type, which the first stage of an operator needs."""
         routes = Routes(partial(Stage.route, self), self.out.fail)
         return lambda item: routes[type(item)](item)
 
     def route(self, kind: type) -> Handler:
+        """Returns this stage's handler for a type or, if it has none, that of a later stage."""
         name = _method(self.__class__, kind)  # type: ignore[arg-type]
         return getattr(self, name) if name else self.out[kind]
 
@@ -68,7 +81,7 @@ def _method(stage: type, kind: type) -> str | None:
 
 
 def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
-    """A plain RxPY operator of these stages, in order."""
+    """Returns a plain RxPY operator that runs these stages in order, with new ones for each subscription."""
 
     def apply(source: Observable[Any]) -> Observable[Any]:
         def subscribe(observer: abc.ObserverBase[Any], scheduler: Any = None) -> abc.DisposableBase:
@@ -84,7 +97,10 @@ def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
                         stage.close()
                 except Exception as failure:
                     error = error or failure
-                observer.on_error(error) if error else observer.on_completed()
+                if error:
+                    observer.on_error(error)
+                else:
+                    observer.on_completed()
 
             return source.subscribe(stages[0].entrance(), end, end, scheduler=scheduler)
 

@@ -1,4 +1,4 @@
-"""Frames from bytes that the user has got some other way."""
+"""Frames from the bytes of a stream that the user reads in some way of their own."""
 
 from typing import Any
 
@@ -8,7 +8,11 @@ from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
 
 def parse(origin: str = "") -> Operator[bytes, Frame]:
-    """Chunks of an event stream, cut anywhere, to frames."""
+    """Turns the chunks of an event stream, cut anywhere, into frames that have this `origin`.
+
+    Example:
+        reactivex.of(recorded_bytes).pipe(oc.parse(), op.standard()).subscribe(print)
+    """
     return operator(lambda out: _Parse(out, origin))
 
 

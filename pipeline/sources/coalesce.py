@@ -16,18 +16,24 @@ SLICE = 2**16  # bytes handled at a time: few enough to stay in the processor's 
 
 
 class Connector(aiohttp.TCPConnector):
+    """Puts a `_Coalescing` between each socket and aiohttp."""
+
     def __init__(self) -> None:
         super().__init__(limit=0, force_close=True)  # one response a connection
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)
-        if transport := connection.transport:
+        transport = connection.transport
+        if transport:
             transport.set_protocol(_Coalescing(transport, cast(asyncio.Protocol, connection.protocol)))
         return connection
 
 
 class _Coalescing(asyncio.BufferedProtocol):
-    """The `on_` methods are the parser's callbacks."""
+    """Parses a chunked response, and hands aiohttp the same body as one chunk for each slice of a read.
+
+    Any other response passes through unchanged. The `on_` methods are the parser's callbacks.
+    """
 
     def __init__(self, transport: asyncio.Transport, inner: asyncio.Protocol) -> None:
         self._transport = transport
@@ -60,15 +66,18 @@ class _Coalescing(asyncio.BufferedProtocol):
             body = b"".join(self._pieces)
             self._pieces.clear()
             data = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
-            data += b"0\r\n\r\n" * self._complete
+            if self._complete:
+                data += b"0\r\n\r\n"
         if data:
             self._inner.data_received(bytes(data))
 
     def _pass_head(self, parser: HttpResponseParser, data: bytes) -> bytes:
-        """Returns what follows the head."""
+        """Passes the status line and headers on as they are, and returns the bytes that follow them."""
         seen = len(self._head)
         self._head += data
-        if (end := self._head.find(b"\r\n\r\n") + 4) < 4:
+        head, blank_line, _ = self._head.partition(b"\r\n\r\n")
+        end = len(head) + len(blank_line)
+        if not blank_line:
             self._inner.data_received(data)  # which refuses a head that is too long
             return b""
         parser.feed_data(self._head[:end])

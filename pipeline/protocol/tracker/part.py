@@ -13,7 +13,11 @@ _EARLY_LIMIT = 10_000
 
 
 class Part:
-    """Deltas flow only while we have every one since the start. Otherwise the whole text is awaited."""
+    """Emits a part's deltas for as long as we have had every one since its start.
+
+    Once one may be missing, no more are emitted until the part ends. The server then sends the whole text,
+    and the rest goes out as one delta.
+    """
 
     __slots__ = (
         "_early", "_emit", "_flowing", "_half", "_length", "_outlet", "_pieces",
@@ -27,20 +31,27 @@ class Part:
         self._pieces: list[str] = []
         self._length = 0
         self._early: list[str] | None = []  # deltas that overtook the part's start
-        self._half = ""
-        self._flowing = self.placed = self.broken = self.ended = False
+        self._half = ""  # the first half of an emoji, which waits for the second
+        self._flowing = False  # the next delta can be emitted as it is
+        self.placed = False  # we know its step and its kind
+        self.broken = False  # a delta may be missing
+        self.ended = False
 
-    def place(self, thinking: bool, silent: bool) -> None:
-        self.kind, self.placed = Thinking if thinking else TextDelta, True
+    def place(self, *, thinking: bool, silent: bool) -> None:
+        """Gives the part its kind. A `silent` part, such as a compaction's, emits no deltas."""
+        self.kind = Thinking if thinking else TextDelta
+        self.placed = True
         self._emit = _discard if silent else self._outlet.out.find(self.kind)
 
     def start(self) -> None:
+        """The part begins here, so no delta of it has been missed."""
         if self._early is not None:
             early, self._early, self._flowing = self._early, None, True
             for text in early:
                 self.add(text)
 
     def add(self, text: str) -> None:
+        """Takes the next delta. Four frames in five come here, so the event is built as a `DraftDelta`."""
         if not (self._flowing and text.isascii()):
             text = self._admit(text)
         if text:
@@ -56,7 +67,7 @@ class Part:
             self._emit(delta)
 
     def _admit(self, text: str) -> str:
-        """How much of a delta can go out now."""
+        """Returns as much of a delta as can be emitted now."""
         if self._half or (self._flowing and _HALF.search(text)):  # a provider has split an emoji
             text = self._half + text
             self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
@@ -69,10 +80,11 @@ class Part:
         return text if self._flowing else ""
 
     def cut(self) -> None:
+        """Deltas may have been lost, so the rest of the text must wait for the part's end."""
         self._early, self._half, self._flowing, self.broken = None, "", False, True
 
     def so_far(self, text: str) -> None:
-        """All the text up to now, as 1.1 sends it with each piece."""
+        """Takes all the text up to now, which 1.1 sends in place of each delta."""
         if not self.ended:
             if self._early is not None:
                 self._early = None
@@ -80,6 +92,7 @@ class Part:
             self._append(text[self._length :].removesuffix("\ufffd"))  # perhaps half an emoji
 
     def end(self, whole: str) -> None:
+        """Takes the final text, and emits whatever of it has not been emitted."""
         if self.ended:
             return
         sent = self.text
@@ -98,11 +111,15 @@ class Part:
 
     @property
     def text(self) -> str:
+        """The text so far."""
         self._pieces = ["".join(self._pieces)]
         return self._pieces[0]
 
     def block(self) -> TextBlock | ThinkingBlock:
-        return (TextBlock if self.kind is TextDelta else ThinkingBlock)(self.text, self.id)
+        """Returns the part as a block of its message."""
+        if self.kind is TextDelta:
+            return TextBlock(self.text, self.id)
+        return ThinkingBlock(self.text, self.id)
 
 
 def _discard(_: Delta) -> None:

@@ -9,17 +9,16 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from attrs import evolve
 
-from opencode_rx.events.content import Failure, Status, Todo
+from opencode_rx.events.content import Failure, Status
 from opencode_rx.events.types import (
     Ask,
     ErrorEvent,
     Retry,
     StepStarted,
-    TodoListUpdated,
     TurnEnded,
     TurnStarted,
     UsageEvent,
@@ -269,13 +268,8 @@ class Session(Node):
             self._refuse()
         self.asks.infer(call, returned)
         if returned.todos is not None:
-            self._recover_todos(call, returned.todos)
+            self.work.recover_todos(call, returned.todos)
         call.finish(returned)
-
-    def input_of(self, key: CallKey | None) -> dict[str, Any] | None:
-        """Returns the input of a running call, if that has come."""
-        call = self.work.calls.get(key) if key else None
-        return call.use.input if call and call.use else None
 
     def ask(self, ask: Ask, key: CallKey | None) -> None:
         """Raises an ask, unless its call is over: 1.x goes on listing those, but takes no answer to them."""
@@ -290,22 +284,6 @@ class Session(Node):
     def _refuse(self) -> None:
         if self.turn:
             self.turn.ask_refused()
-
-    def update_todos(self, items: tuple[Todo, ...], writers: list[Call]) -> None:
-        """Emits a todo list that 1.x announces while these calls run. They write in the order of calling."""
-        call = next((call for call in writers if call.todos is None), None)
-        if call:
-            call.wrote(items)
-        self.emit(TodoListUpdated(self.scope, self.time, items, call.id if call else None))
-
-    def _recover_todos(self, call: Call, items: tuple[Todo, ...]) -> None:
-        """Emits the list in a call's result, unless 1.x has announced it while the call ran."""
-        step = self.work.steps.get(call.key[0])
-        siblings = step.calls.values() if step else [call]
-        if all(each.todos != items for each in siblings):
-            for each in siblings:
-                each.wrote(None)  # so that the list of a later call is emitted again, after this one
-            self.update_todos(items, [call])
 
     # What the server says of the turn
 

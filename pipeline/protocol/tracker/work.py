@@ -1,7 +1,10 @@
 """What a session has under way: its open steps, and their parts and tool calls."""
 
 from collections.abc import Callable
+from typing import Any
 
+from opencode_rx.events.content import Todo
+from opencode_rx.events.types import TodoListUpdated
 from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.tracker.call import Call, CallKey
 from opencode_rx.protocol.tracker.outlet import Outlet
@@ -51,6 +54,28 @@ class Work:
             if owner == message_id:
                 del self._early[part_id]
                 replay()
+
+    def input_of(self, key: CallKey | None) -> dict[str, Any] | None:
+        """Returns the input of a running call, if that has come."""
+        call = self.calls.get(key) if key else None
+        return call.use.input if call and call.use else None
+
+    def update_todos(self, items: tuple[Todo, ...], writers: list[Call]) -> None:
+        """Emits a todo list that 1.x announces while these calls run. They write in the order of calling."""
+        call = next((call for call in writers if call.todos is None), None)
+        if call:
+            call.wrote(items)
+        outlet = self._outlet
+        outlet.emit(TodoListUpdated(outlet.scope, outlet.time, items, call.id if call else None))
+
+    def recover_todos(self, call: Call, items: tuple[Todo, ...]) -> None:
+        """Emits the list in a call's result, unless 1.x has announced it while the call ran."""
+        step = self.steps.get(call.key[0])
+        siblings = step.calls.values() if step else [call]
+        if all(each.todos != items for each in siblings):
+            for each in siblings:
+                each.wrote(None)  # so that the list of a later call is emitted again, after this one
+            self.update_todos(items, [call])
 
     def end_deferred_steps(self) -> None:
         """Closes the steps that are known to be complete, and were only kept open for late parts."""

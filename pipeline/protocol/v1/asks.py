@@ -45,7 +45,7 @@ class PermissionAsked(Body):
 
     def apply(self, session: Session) -> None:
         key = self.tool.key if self.tool else None
-        arguments = self.metadata or session.input_of(key) or {}
+        arguments = self.metadata or session.work.input_of(key) or {}
         patterns = [pattern for pattern in self.patterns if not is_plugin_mark(pattern)]
         ask = ApprovalRequested(
             session.scope,

@@ -115,4 +115,4 @@ class TodoUpdated(Body):
     def apply(self, session: Session) -> None:
         writers = [call for call in session.work.calls.values() if call.name == "todowrite"]
         if writers or not session.seen:
-            session.update_todos(todos(self.todos) or (), writers)
+            session.work.update_todos(todos(self.todos) or (), writers)

@@ -34,7 +34,7 @@ class PermissionAsked(Body):
         metadata = self.metadata or {}
         arguments = metadata.get("input")  # an MCP tool's own, even inside code mode
         if not isinstance(arguments, dict):
-            arguments = session.input_of(key) or metadata
+            arguments = session.work.input_of(key) or metadata
         ask = ApprovalRequested(
             session.scope,
             session.time,
