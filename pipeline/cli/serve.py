@@ -1,26 +1,44 @@
+"""`opencode-rx serve`: the engine and its page, for one person on one project."""
+
 import asyncio
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote
 
 import click
 
-from opencode_rx import Result, connect, launch, stores
+from opencode_rx import Result, ServerError, connect, launch, stores
 from opencode_rx.cli import absolute
 from opencode_rx.cli.listening import listen, listening_options
 from opencode_rx.cli.storing import STORE_URLS
-from opencode_rx.engine import ASK_FIRST, Engine, Host, Turn
+from opencode_rx.engine import Actor, Engine, Host, Place, Turn
+from opencode_rx.rx.retry import backoff, retry
 from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
+
+_RESTART_WITHIN = 60  # seconds
 
 
 class _Reporting(Host):
     async def on_settled(self, turn: Turn, result: Result) -> None:
-        """A client is not told all of a failure."""
+        """Prints why a run failed, since the page is not told all of it."""
         if result.status == "failed" and result.error:
             click.echo(one_line(f"{turn.run_id} failed: {result.error.message}"), err=True)
+
+
+class _Patient(_Reporting):
+    async def place(self, actor: Actor) -> Place:
+        """Waits for the server, since `launch` may just be starting it again after a crash."""
+        place = await super().place(actor)
+        with suppress(ServerError):  # the run then says what is wrong
+            await retry(place.server.busy, when=_is_away, pauses=backoff(0.1, 1), within=_RESTART_WITHIN)
+        return place
+
+
+def _is_away(error: Exception) -> bool:
+    return isinstance(error, ServerError) and error.status in (None, 503)
 
 
 @click.command()
@@ -28,6 +46,7 @@ class _Reporting(Host):
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
 @click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
 @click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
+@click.option("--effort", metavar="NAME", help="The model's variant, such as low or high.")
 @click.option(
     "--store",
     metavar="URL",
@@ -41,6 +60,7 @@ def serve(
     binary: str | None,
     directory: str | None,
     model: str | None,
+    effort: str | None,
     store: str | None,
     host: str,
     port: int,
@@ -51,20 +71,21 @@ def serve(
         raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
 
     async def run() -> None:
-        own = launch(directory or ".", binary=binary, permissions=ASK_FIRST)
+        own = launch(directory or ".", binary=binary, restart=True)
         with before_sigterm():
             async with AsyncExitStack() as stack:
                 server = await stack.enter_async_context(connect(url, directory=directory) if url else own)
                 store_url = store or _own_store(server.directory or server.url)
                 kept = await stack.enter_async_context(stores.open(store_url))
-                engine = await stack.enter_async_context(Engine(kept, _Reporting(server, model=model)))
+                runner = (_Reporting if url else _Patient)(server, model=model, effort=effort)
+                engine = await stack.enter_async_context(Engine(kept, runner))
                 await listen(engine, host, port, token)
 
     asyncio.run(run())
 
 
 def _own_store(project: str) -> str:
-    """One for each project, since engines on one store take over each other's runs; and outside it."""
+    """Returns the URL of the project's own store, since engines on one store take over each other's runs."""
     folder = Path(click.get_app_dir("opencode-rx"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     url = f"sqlite:///{quote(str(folder))}/{sha256(os.fsencode(project)).hexdigest()[:16]}.db"

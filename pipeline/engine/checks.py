@@ -42,6 +42,11 @@ def known_id(what: str, value: object) -> str:
     return text(what, value, limit=256)
 
 
+def optional_name(what: str, value: object) -> str | None:
+    """Checks the name of something that only OpenCode knows, such as a command."""
+    return None if value is None else known_id(what, value)
+
+
 def text(what: str, value: object, limit: int = TEXT_LIMIT, *, blank: bool = False) -> str:
     """Checks a text of up to `limit` characters. Only with `blank` may it be empty."""
     if not isinstance(value, str) or not (blank or value.strip()):

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from opencode_rx.client.functions import listener
 from opencode_rx.client.functions.mcp import McpReply, ReadBody
-from opencode_rx.engine import checks, tool_calls
+from opencode_rx.engine import branching, checks, tool_calls
 from opencode_rx.engine.admission import Admission, Prelude, Submit, tidy
 from opencode_rx.engine.app_tools import AppTools
 from opencode_rx.engine.approvals.decide import decide, open_asks, referred_asks
@@ -120,6 +120,9 @@ class Engine:
         files: Iterable[Attachment] = (),
         agent: Agent | None = None,
         context: Any = None,
+        command: str | None = None,
+        effort: str | None = None,
+        output_type: type | Mapping[str, Any] | None = None,
     ) -> Run:
         """Stores the message and returns its run, `running` or `queued`, without waiting for the turn.
 
@@ -129,10 +132,14 @@ class Engine:
             run_id: An id of your own. A repeat of it returns the first run, and sends nothing.
             mode: What to do if the thread is busy: `queue`, `interrupt` or `refuse`.
             context: Any JSON, for the host and its tools. Neither the model nor a client sees it.
+            command: A slash command to run, with the message as its arguments.
+            effort: The variant of the model, in place of the host's.
+            output_type: A type or a JSON Schema for the answer, which `Run.value` then has as JSON.
         """
         if mode not in get_args(Mode):
             raise Invalid(f"mode is 'queue', 'interrupt' or 'refuse', not {mode!r:.60}.")
-        message, attached = checks.text("message", message), checks.attachments(files)
+        message = checks.text("message", message, blank=command is not None)
+        attached = checks.attachments(files)
         run_id, scoped = await self._name_run(actor, run_id)
         if thread_id is None:  # it is derived, so that a repeat of the run id finds the same thread
             thread_id, create = f"thr_{digest(run_id)}", True
@@ -146,18 +153,29 @@ class Engine:
             agent=checks.agent(agent),
             context=checks.json("context", context),
             scoped=scoped,
+            command=checks.optional_name("command", command),
+            effort=checks.optional_name("effort", effort),
+            output_schema=checks.output_schema(output_type),
         )
 
         def submit(thread: ThreadRecord | None) -> ThreadRecord:
             if create and not thread:
-                title = transitions.title_of(message)
+                title = transitions.title_of(run.text or message)
                 thread = ThreadRecord(run.thread_id, actor.id, title, run.created_at, run.created_at)
             return transitions.submit(existing(thread), run.id, mode)
 
         return await self._admit(run, attached, submit)
 
-    async def regenerate(self, actor: Actor, thread_id: str, *, run_id: str | None = None) -> Run:
-        """Answers the thread's last message again, in a run that takes the place of the last one."""
+    async def regenerate(
+        self, actor: Actor, thread_id: str, *, run_id: str | None = None, revert: bool = False
+    ) -> Run:
+        """Answers the thread's last message again, in a run that takes the place of the last one.
+
+        With `revert`, the files that the old answer changed are put back first. If that would lose someone's
+        later edit, or the project is not in git, it raises `CannotRevert` and changes nothing.
+        """
+        if not isinstance(revert, bool):
+            raise Invalid("revert must be true or false.")
         thread = await self._thread(actor, thread_id)
         last = await self._last_message(thread)
         run_id, scoped = await self._name_run(actor, run_id)
@@ -165,9 +183,18 @@ class Engine:
             return await self.run(actor, run_id)
         run = evolve(last, id=run_id, scoped=scoped, actor=actor, created_at=now(), result=None, reply="")
         files = await self._records.attachments(last)
-        return await self._admit(
-            run, files, lambda held: transitions.redo(existing(held), thread.history, last.id, run.id)
-        )
+
+        def redo(held: ThreadRecord | None) -> ThreadRecord:
+            return transitions.redo(existing(held), thread.history, last.id, run.id)
+
+        prelude = partial(branching.revert_files, self._services, last) if revert else None
+        return await self._admit(run, files, redo, prelude)
+
+    async def compact(self, actor: Actor, thread_id: str) -> Run:
+        """Queues a run that summarises the conversation, so that later turns start from the summary."""
+        last = await self._last_message(await self._thread(actor, thread_id))
+        run = RunRecord(new_run_id(), thread_id, actor, None, now(), context=last.context, compacts=True)
+        return await self._admit(run, [], lambda held: transitions.submit(existing(held), run.id, "queue"))
 
     async def run(self, actor: Actor, run_id: str) -> Run:
         """Returns the run as it stands."""
@@ -275,6 +302,11 @@ class Engine:
         """Gives the thread a title of up to 200 characters."""
         title = checks.text("title", title, 200)
         return await self._view(actor, await self._change(actor, thread_id, partial(evolve, title=title)))
+
+    async def fork(self, actor: Actor, thread_id: str) -> Thread:
+        """Copies an idle thread's conversation into a new thread. The two share their files."""
+        source = transitions.idle(await self._thread(actor, thread_id))
+        return (await self._to_the_end(branching.fork(self._services, actor, source))).view()
 
     async def delete(self, actor: Actor, thread_id: str) -> None:
         """Cancels what is under way, and removes the thread, its logs and its sessions. The ledger stays."""

@@ -102,3 +102,20 @@ async def test_the_demo_can_be_played_through_the_service(binary, verb, ending):
         assert (await stream.result())["output"].startswith(ending)
         process.terminate()
         assert (await ended(process)).err == ""
+
+
+async def test_a_thread_goes_on_after_its_opencode_has_died(user, binary, tmp_path):
+    model, env = user
+    async with served("serve", env=env, cwd=tmp_path) as (process, owner, _):
+        first = await owner.send("Remember the kiwi")
+        await first.result()
+        children = psutil.Process(process.pid).children(recursive=True)
+        [opencode] = [child for child in children if child.exe() == str(binary.resolve())]
+        opencode.kill()
+        second = await owner.send("And now?", thread_id=first.thread)
+
+        assert (await second.result())["status"] == "completed"
+        assert "Remember the kiwi" in model.requests[-1].texts("user")[0]
+        process.terminate()
+        await ended(process)
+    assert running_in(tmp_path) == []

@@ -9,6 +9,7 @@ import aiohttp
 import attrs
 import httpx2
 import msgspec
+import pydantic
 import pytest
 from aiohttp import web
 from mcp import ClientSession
@@ -133,7 +134,6 @@ async def running(app, actor=ADA, **how):
     return run, (await nth(app.engine, run, oc.TextDelta, actor=actor)).session_id
 
 
-@only_v2
 async def test_a_read_runs_unasked_also_in_a_subagent_and_pushes_ui(app):
     find = Step("", tools.call("app_find_order", order="A1"))
     child = app.model.script(find, "Found.")
@@ -148,7 +148,6 @@ async def test_a_read_runs_unasked_also_in_a_subagent_and_pushes_ui(app):
     assert {name for name in app.model.requests[0].tools if "app" in name} == {"app_find_order", "app_refund"}
 
 
-@only_v2
 async def test_an_action_runs_when_approved_and_not_when_refused(app):
     engine, refund = app.engine, Step("", tools.call("app_refund", **REFUND))
     run = await engine.send(ADA, app.model.script(refund, refund, "Done."))
@@ -161,7 +160,6 @@ async def test_an_action_runs_when_approved_and_not_when_refused(app):
     assert app.done == [("A1", 500)]
 
 
-@only_v2
 async def test_remembering_an_action_covers_the_same_arguments_only(app):
     same, more = (Step("", tools.call("app_refund", order="A1", cents=cents)) for cents in (500, 9000))
     run = await app.engine.send(ADA, app.model.script(same, same, more, "Done."))
@@ -330,9 +328,49 @@ async def test_two_actors_cannot_share_a_directory(app, tmp_path):
 
 
 @pytest.mark.parametrize("major", [1])
-async def test_tools_on_1x_are_a_clear_error(app):
-    assert "need OpenCode 2.x" in (await turn(app.engine, "Hello")).error.message
+async def test_a_1x_without_our_plugin_is_a_clear_error(app, monkeypatch):
+    monkeypatch.setattr(oc.Server, "has_plugin", lambda _: asyncio.sleep(0, False))
+    assert "install-plugin" in (await turn(app.engine, "Hello")).error.message
     assert app.model.requests == []
+
+
+class Receipt(pydantic.BaseModel):
+    key: str
+
+
+async def test_the_engine_serves_them_itself_through_a_restart_and_a_secret_is_no_obstacle(
+    opencode, sqlite_url, tmp_path
+):
+    process, password, seen = opencode.process, opencode.process.password, []
+    app = AppTools(secret=SECRET)
+
+    @app.action()
+    def store_key(receipt: Receipt) -> Receipt:
+        seen.append(receipt.key)
+        return Receipt(key="stored")
+
+    child = opencode.model.script(Step("", tools.function("store_key", receipt={"key": password})), "Stored.")
+    async with (
+        stores.open(sqlite_url) as store,
+        oc.connect(process.url, password=password, directory=tmp_path) as server,
+    ):
+        async with Engine(store, Host(server), tools=app) as engine:
+            run = await engine.send(ADA, opencode.model.script(Step("", tools.subagent(child)), "Done."))
+            ask = await nth(engine, run, oc.ApprovalRequested)
+        async with Engine(store, Host(server), tools=app) as engine:
+            await engine.approve(ADA, run.id, ask.request_id)
+            events = await log(engine, run)
+
+    assert (ask.arguments, seen) == ({"receipt": {"key": "[redacted]"}}, [password])
+    assert of(events, oc.ToolResult)[0].output == '{"key":"stored"}' and "_opencode_session" not in str(
+        events
+    )
+
+
+def test_a_rule_that_names_a_tool_can_make_it_stricter_but_not_looser():
+    given = [oc.Rule("*", "deny"), oc.Rule("find_order", "deny"), oc.Rule("app_refund", "allow")]
+    rules = shop(None, []).rules(Agent(), ["staff"], [*given, oc.Rule("tool:stock", "ask")])
+    assert rules == [oc.Rule("app_*", "deny"), oc.Rule("app_stock", "ask"), oc.Rule("app_refund", "ask")]
 
 
 async def test_tools_on_a_shared_store_need_a_secret(store, tmp_path, monkeypatch):
@@ -355,7 +393,6 @@ def test_a_tool_needs_types_and_a_name_of_its_own():
             AppTools("http://127.0.0.1/tools").read()(function)
 
 
-@only_v2
 async def test_the_hosts_list_of_tools_names_them_as_an_agents_does(app):
     async def options(turn):
         return {"tools": ["read", "find_order"]}

@@ -42,6 +42,7 @@ class Active:
     prompt_id: str | None = None  # stored before the prompt is sent
     began: int | None = None  # when its first prompt was sent: `timeout` counts from here
     wake: int = 0  # how many times background work has woken the session since that prompt
+    corrections: tuple[str, ...] = ()  # the messages that sent a typed answer back, each a turn on OpenCode
 
     # If OpenCode restarts while the turn waits for a person, the run goes on with a second prompt.
     lost: tuple[str, ...] = ()  # the asks that were open, while we wait for their decisions
@@ -111,6 +112,16 @@ class RunRecord:
     compacts: bool = False  # whether it summarises the session, in place of answering a message
 
     @property
+    def text(self) -> str | None:
+        """The message as a person would type it, with its command in front."""
+        return f"/{self.command} {self.message}".rstrip() if self.command else self.message
+
+    @property
+    def public_config(self) -> dict[str, Any]:
+        """All that its `run_started` shows, since a client has no business with the host's options."""
+        return {"run_id": self.id, "thread_id": self.thread_id}
+
+    @property
     def key(self) -> str:
         """What its record, files, asks and log are stored under."""
         return _scoped_key(self.actor.id, self.id) if self.scoped else self.id
@@ -127,7 +138,7 @@ class RunRecord:
 
     def view(self, thread: ThreadRecord) -> Run:
         """Returns what the application sees."""
-        run = Run(self.id, self.thread_id, self.actor.id, self.message, self.created_at, files=self.files)
+        run = Run(self.id, self.thread_id, self.actor.id, self.text, self.created_at, files=self.files)
         result = self.result
         if result is None:
             return evolve(run, status="running") if self.id in thread.history else run
@@ -195,7 +206,6 @@ class Unbilled:
     run_key: str
     session: Binding
     prompt_id: str
-    wake: int
 
 
 class Records:

@@ -112,6 +112,14 @@ def commit(thread: ThreadRecord, session: Binding, prompt_id: str) -> ThreadReco
     return evolve(bind(thread, session), adrift=False, active=active)
 
 
+def correct(thread: ThreadRecord, message_id: str) -> ThreadRecord:
+    """Notes that a wrong typed answer went back to the model in this message."""
+    assert thread.active
+    if message_id in thread.active.corrections:
+        return thread
+    return evolve(thread, active=evolve(thread.active, corrections=(*thread.active.corrections, message_id)))
+
+
 def lose(thread: ThreadRecord, asks: tuple[str, ...]) -> ThreadRecord:
     """Notes that OpenCode was lost while these asks were open."""
     assert thread.active
@@ -122,7 +130,9 @@ def lose(thread: ThreadRecord, asks: tuple[str, ...]) -> ThreadRecord:
 def resume(thread: ThreadRecord, since: int, steps: int, spent: Usage) -> ThreadRecord:
     """Has the active run go on with a new prompt, made from the decisions on the asks that were lost."""
     assert thread.active
-    active = evolve(thread.active, prompt_id=None, wake=0, lost=(), resumes=thread.active.lost)
+    active = evolve(
+        thread.active, prompt_id=None, wake=0, corrections=(), lost=(), resumes=thread.active.lost
+    )
     return evolve(thread, told=True, active=evolve(active, since=since, steps=steps, spent=spent))
 
 

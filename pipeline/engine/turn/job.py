@@ -5,15 +5,14 @@ turn waits for a person, the run waits for their decisions and makes another att
 """
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
 
 from attrs import evolve
 
 from opencode_rx.client.api.plan import RefusedError
+from opencode_rx.client.functions.answers import is_correction
 from opencode_rx.client.run.run import Run
 from opencode_rx.engine.cluster.owner import Owner
 from opencode_rx.engine.host import Turn
@@ -23,9 +22,12 @@ from opencode_rx.engine.state.records import RunRecord, Stop, Unbilled, now
 from opencode_rx.engine.turn import late_spend
 from opencode_rx.engine.turn.asks import RunAsks
 from opencode_rx.engine.turn.journal import Journal
+from opencode_rx.engine.turn.live_output import LiveOutput
+from opencode_rx.engine.turn.outcome import failure_from, is_lost, with_reason
+from opencode_rx.engine.turn.race import race
 from opencode_rx.engine.turn.start import Starter
 from opencode_rx.engine.types import Allowance
-from opencode_rx.errors import OptionError, ServerError, StoreError
+from opencode_rx.errors import ServerError, StoreError
 from opencode_rx.events import types as ev
 from opencode_rx.events.content import Failure, Status, ToolUseBlock
 from opencode_rx.events.deltas import merged
@@ -34,17 +36,8 @@ from opencode_rx.rx.bridge import BUFFER_LIMIT, Buffer, Pace
 from opencode_rx.rx.retry import backoff, retry
 from opencode_rx.rx.shutdown import together
 
-T = TypeVar("T")
-
-log = logging.getLogger("opencode_rx.engine")
-
 _RETURN_WITHIN = 60  # seconds for OpenCode to come back, once the decisions that it waited for are in
 _RESTARTED = "OpenCode was lost while the turn waited for a person. The turn goes on from their decision."
-_STOPS = {
-    "quota_exceeded": Failure("quota_exceeded", "The quota was spent in mid-turn."),
-    "unpriced": Failure("unpriced", "The model has no price, so a quota in dollars cannot be kept."),
-    "timeout": Failure("timeout", "The run took longer than its time limit."),
-}
 
 
 class Job:
@@ -73,9 +66,9 @@ class Job:
         for ask in asks.open.values():
             self._notify(ask)  # the last owner may have died before it told anyone
         result = await self._attempt()
-        while _is_lost(result) and (asks.open or owner.active.lost):
+        while is_lost(result) and (asks.open or owner.active.lost):
             await journal.tie_up("failed")
-            resumed = await _race(self._await_decisions(), owner.stopped())
+            resumed = await race(self._await_decisions(), owner.stopped())
             result = await self._attempt() if resumed else self._ending("aborted")
         await asks.settle(asks.open)
         cut_short = not result.background and await journal.tie_up(result.status)
@@ -84,11 +77,11 @@ class Job:
         if (
             cut_short
             or owner.active.resumes
-            or (_is_lost(result) and journal.begun)
+            or (is_lost(result) and journal.begun)
             or not result.usage.complete
         ):
             usage = evolve(usage, complete=False)
-        return _with_reason(evolve(result, usage=usage), owner.active.stop)
+        return with_reason(evolve(result, usage=usage), owner.active.stop)
 
     async def _attempt(self) -> ev.Result:
         """Follows the turn of one prompt. It raises only if the store fails, or the thread is taken over."""
@@ -100,8 +93,8 @@ class Job:
         except StoreError:
             raise
         except Exception as error:
-            result = self._ending("failed", _failure_from(error))
-        if _is_lost(result) or (result.error and result.error.kind == "internal"):
+            result = self._ending("failed", failure_from(error))
+        if is_lost(result) or (result.error and result.error.kind == "internal"):
             await self._abandon()
         return result
 
@@ -109,7 +102,7 @@ class Job:
         active = self._owner.active
         if active.prompt_id:  # OpenCode may have the turn, and even to stop it we must join it
             return await self._follow(await starter.prepare(), starter, joining=True)
-        start = None if active.stop else await _race(starter.prepare(), self._owner.stopped())
+        start = None if active.stop else await race(starter.prepare(), self._owner.stopped())
         return await self._follow(start, starter, joining=False) if start else self._ending("aborted")
 
     async def _follow(self, start: Callable[[], Run], starter: Starter, *, joining: bool) -> ev.Result:
@@ -123,10 +116,12 @@ class Job:
             await asyncio.Future()
 
         buffer: Buffer[ev.Event] = Buffer(BUFFER_LIMIT)
+        output = LiveOutput(buffer.put)
         try:
-            with run.events.subscribe(buffer.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
-                result = await _race(self._log_events(buffer, starter), abort_when_told())
+            with run.events.subscribe(output.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
+                result = await race(self._log_events(buffer, starter), abort_when_told())
         finally:
+            output.close()
             await run.detach()
         assert result
         return result
@@ -160,23 +155,24 @@ class Job:
         """Acts on `event`, and returns what to log for it. Once it is logged, nobody acts on it again."""
         run, in_root = self._run, not event.subagent_task_id
         match event:
-            case ev.RunStarted() if not self._journal.started:  # a client has no business with the options
-                return [evolve(event, config={"run_id": run.id, "thread_id": run.thread_id})]
+            case ev.RunStarted() if not self._journal.started:
+                return [evolve(event, config=run.public_config)]
             case ev.RunStarted() | ev.Result():
                 return []
             case ev.ErrorEvent(kind="server_gone") | ev.ErrorEvent(phase="init"):
                 return []  # the run may yet go on. If it does not, the error is logged with its result.
             case ev.TurnStarted() if in_root:
                 return self._opening(event)
+            case ev.UserMessage() if in_root and is_correction(event):
+                await self._owner.change(partial(transitions.correct, message_id=event.message_id))
+                return []
             case ev.UserMessage() if in_root and run.message is not None:
                 return []  # the briefing, the host's rewriting of the message, and the like
             case ev.Title() if in_root:
                 thread = self._owner.thread
                 if event.title == thread.title or run.id != thread.history[0]:
                     return []
-                await self._owner.change(
-                    partial(transitions.take_title, message=run.message, title=event.title)
-                )
+                await self._owner.change(partial(transitions.take_title, message=run.text, title=event.title))
             case ev.UsageEvent():
                 await self._services.ledger.record(run, event)
                 if event.usage.tokens and event.usage.cost_usd is None:
@@ -190,10 +186,10 @@ class Job:
         run, active = self._run, self._owner.active
         if active.resumes:
             return []
-        if run.message is None:
+        if run.text is None:
             return [started]
         message_id = active.prompt_id or run.id
-        return [started, ev.UserMessage(started.scope, started.time, message_id, run.message, run.files)]
+        return [started, ev.UserMessage(started.scope, started.time, message_id, run.text, run.files)]
 
     async def _stop_if(self, why: Stop, test: Callable[[Allowance], bool]) -> None:
         if any(map(test, await self._services.ledger.allowances(self._run.actor))):
@@ -234,7 +230,7 @@ class Job:
         if not (active.prompt_id and session):
             return
         await self._owner.change(lambda thread: evolve(thread, adrift=True))
-        await late_spend.note(self._services, Unbilled(self._run.key, session, active.prompt_id, active.wake))
+        await late_spend.note(self._services, Unbilled(self._run.key, session, active.prompt_id))
         if self._turn.server and self._turn.session_id:
             with suppress(ServerError, TimeoutError):  # then it is stopped when the server is back
                 async with asyncio.timeout(2):
@@ -245,46 +241,6 @@ class Job:
         journal = self._journal
         usage = UNKNOWN if journal.begun else NO_USAGE
         return ev.Result(journal.scope, now(), status, journal.output, usage, error=failure)
-
-
-async def _race(work: Awaitable[T], rival: Coroutine[Any, Any, object]) -> T | None:
-    """Returns what `work` returns, or None if `rival` ends first. The loser is cancelled."""
-    ours, theirs = asyncio.ensure_future(work), asyncio.create_task(rival)
-    try:
-        await asyncio.wait([ours, theirs], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        ours.cancel()
-        theirs.cancel()
-        await asyncio.gather(ours, theirs, return_exceptions=True)
-    if not ours.cancelled():
-        return ours.result()
-    theirs.result()
-    return None
-
-
-def _failure_from(error: Exception) -> Failure:
-    if isinstance(error, RefusedError):
-        return Failure(error.kind, str(error), "init")
-    if isinstance(error, OptionError):
-        return Failure("invalid_option", str(error), "init")
-    if isinstance(error, ServerError):
-        return Failure("server_error", str(error), "init")
-    log.error("A run failed.", exc_info=error)
-    return Failure("internal", "The engine failed. The application's log has the cause.")
-
-
-def _is_lost(result: ev.Result) -> bool:
-    """Tells whether the turn ended because we could not reach it."""
-    return bool(result.error and (result.error.kind == "server_gone" or result.error.phase == "init"))
-
-
-def _with_reason(result: ev.Result, stop: Stop | None) -> ev.Result:
-    """Puts the engine's own reason for stopping a run into its result."""
-    if result.status == "aborted" and stop in _STOPS:
-        return evolve(result, error=_STOPS[stop])
-    if stop == "unpriced":  # even a turn that got to its end fails, or the quota would never run out
-        return evolve(result, status="failed", error=result.error or _STOPS[stop])
-    return result
 
 
 def _calls_model_again(event: ev.Event) -> bool:

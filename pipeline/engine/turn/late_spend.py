@@ -9,12 +9,14 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from opencode_rx.client.server import Server
+from reactivex.operators import to_list
+
 from opencode_rx.client.session import Session
 from opencode_rx.engine.errors import Busy
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state.records import RunRecord, Unbilled
-from opencode_rx.events.types import UsageEvent
+from opencode_rx.events.types import Event, Result, StepStarted, UsageEvent, UserMessage
+from opencode_rx.operators.standard import standard
 from opencode_rx.rx.retry import backoff, retry
 
 KEPT = 30 * 86_400  # seconds: a server that stays away for longer is not coming back
@@ -31,6 +33,12 @@ async def stop(session: Session) -> None:
     """Stops the session's turn, if it has one."""
     if await session.busy():
         await session.abort()
+
+
+async def stored_events(services: Services, run: RunRecord, session: Session) -> list[Event]:
+    """Reads all that OpenCode has of a session, with the prices that the host gives for this run."""
+    options = await services.host.options(await services.turn(run))
+    return await session.history.pipe(standard(options.get("price")), to_list())
 
 
 class LateSpend:
@@ -62,26 +70,34 @@ class LateSpend:
         run = await self._records.runs.get(turn.run_key)
         server = run and await self._services.server_of(run.actor, turn.session)
         if run and server and await server.session(turn.session.session_id).exists():
-            calls = await self._read_calls(turn, run, server)
+            calls = await self._read_calls(turn, run, server.session(turn.session.session_id))
             for call in calls:
                 await self._services.ledger.record(run, call)
             if calls:  # so that the store's own reports of spend have them too
                 await self._services.append(run, run.late_log, calls)
         await self._records.unbilled.delete(turn.prompt_id)
 
-    async def _read_calls(self, turn: Unbilled, run: RunRecord, server: Server) -> list[UsageEvent]:
-        session = server.session(turn.session.session_id)
+    async def _read_calls(self, turn: Unbilled, run: RunRecord, session: Session) -> list[UsageEvent]:
         thread = await self._records.threads.get(run.actor.id, run.thread_id)
-        in_use = thread and thread.session == turn.session
-        if thread and in_use and thread.adrift and thread.active:
-            raise Busy("The thread's run has yet to stop the lost turn.")
-        if not thread or not in_use or thread.adrift:  # otherwise a turn in that session is a later run's
-            await stop(session)
-        options = await self._services.host.options(await self._services.turn(run))
-        replay = server.attach(session.id, after=turn.prompt_id, price=options.get("price"))
-        try:
-            calls = [event async for event in replay if isinstance(event, UsageEvent)]
-        finally:
-            await replay.detach()
-        await session.exists()  # this raises if the server was lost again, and the replay cut short
-        return calls
+        is_reused = thread and thread.session == turn.session and not thread.adrift
+        if not is_reused and await session.busy():  # so the lost turn is still at work
+            if not (thread and thread.session == turn.session and thread.active):  # else that run stops it
+                await session.abort()
+            raise Busy("The lost turn has yet to end.")
+        return _calls_for(turn.prompt_id, await stored_events(self._services, run, session))
+
+
+def _calls_for(prompt_id: str, events: list[Event]) -> list[UsageEvent]:
+    """Returns the calls from a prompt up to the next that a person sent. Wake-ups and corrections count."""
+    calls: list[UsageEvent] = []
+    found = answered = False
+    for event in events:
+        if isinstance(event, UserMessage) and not event.subagent_task_id:
+            if answered and not event.synthetic:
+                break
+            found |= event.message_id == prompt_id
+        elif found and isinstance(event, StepStarted | Result):
+            answered = True
+        elif found and isinstance(event, UsageEvent):
+            calls.append(event)
+    return calls

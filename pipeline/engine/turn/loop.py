@@ -15,6 +15,7 @@ from opencode_rx.engine.host import HOOK_TIMEOUT, Host, Turn
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state import transitions
 from opencode_rx.engine.state.records import Active, Claim, Records, RunRecord, ThreadRecord, now
+from opencode_rx.engine.turn.compaction import compact
 from opencode_rx.engine.turn.job import Job
 from opencode_rx.engine.turn.journal import Journal
 from opencode_rx.engine.types import Actor
@@ -66,7 +67,10 @@ async def _finish_run(
 
     result = run.result
     if result is None:
-        result = await Job(services, owner, run, turn, journal, notify).work()
+        if run.compacts:
+            result = await compact(services, owner, run, journal)
+        else:
+            result = await Job(services, owner, run, turn, journal, notify).work()
         if failure := await _observe(partial(_review, host), turn, result):
             result = evolve(result, status="failed", error=failure)
         await owner.confirm()
@@ -133,7 +137,7 @@ async def _move_on(
     wake = RunRecord(transitions.next_wake(run.id), run.thread_id, run.actor, None, now(), scoped=run.scoped)
     await services.records.runs.create(evolve(wake, agent=run.agent, context=run.context), wake.key)
     waking = Active(wake.id, active.stop, active.prompt_id, began=now(), wake=active.wake + 1)
-    return transitions.start(thread, waking)
+    return transitions.start(thread, evolve(waking, corrections=active.corrections))
 
 
 async def start_queued(services: Services, thread: ThreadRecord) -> ThreadRecord:

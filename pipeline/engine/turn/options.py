@@ -16,6 +16,10 @@ def combined(given: RunOptions, run: RunRecord, server: Server, tools: AppTools 
     """Returns the host's options with the engine's rules before its own, and the run's choices over them."""
     options = reusable(given)
     options["agent"] = run.agent.name or options.get("agent")
+    options["command"] = run.command or options.get("command")
+    options["effort"] = run.effort or options.get("effort")
+    if run.output_schema is not None:
+        options["output_type"] = run.output_schema
     lists = [each for each in (options.get("tools"), run.agent.tools) if each is not None]
     if lists:
         options["tools"] = [tools.full_name(name) if tools else name for name in _common(lists)]
@@ -23,9 +27,13 @@ def combined(given: RunOptions, run: RunRecord, server: Server, tools: AppTools 
     return options
 
 
-def what_is_left(options: RunOptions, active: Active) -> RunOptions:
-    """Takes what the run spent before a restart of OpenCode off its limits."""
+def for_this_prompt(options: RunOptions, active: Active) -> RunOptions:
+    """Returns the options without what only a run's first prompt has, and with what is left of its limits."""
     left = options.copy()
+    if active.resumes or active.wake:
+        left["command"] = None
+    if active.wake:
+        left["output_type"] = None
     if steps := options.get("max_steps"):
         left["max_steps"] = max(steps - active.steps, 1)
     if tokens := options.get("max_tokens"):

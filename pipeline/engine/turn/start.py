@@ -25,7 +25,7 @@ from opencode_rx.engine.state.tables import digest
 from opencode_rx.engine.turn import briefing
 from opencode_rx.engine.turn.asks import RunAsks
 from opencode_rx.engine.turn.journal import Journal
-from opencode_rx.engine.turn.options import combined, what_is_left
+from opencode_rx.engine.turn.options import combined, for_this_prompt
 from opencode_rx.engine.types import names
 from opencode_rx.errors import OptionError, StoreError
 from opencode_rx.storage.sessions import Binding
@@ -69,7 +69,7 @@ class Starter:
                 server.attach,
                 turn.session_id,
                 after=stored_id,
-                skip=active.wake,
+                skip=active.wake + len(active.corrections),
                 on_approval=on_approval,
                 on_question=on_question,
                 **options,
@@ -134,7 +134,7 @@ class Starter:
     async def _options(self, place: Place) -> RunOptions:
         turn, tools = self._turn, self._services.tools
         given = await _hook("options", self._host.options(turn))
-        options = what_is_left(combined(given, self._run, place.server, tools), self._owner.active)
+        options = for_this_prompt(combined(given, self._run, place.server, tools), self._owner.active)
         # A title saves the title call, whose cost 1.x never reports and 2.x may report after the turn.
         options["title"] = options.get("title", self._owner.thread.title) if turn.new_session else None
         if tools:
@@ -186,7 +186,7 @@ class Starter:
             yield text, self._journal.reply
         thread = self._owner.thread
         async for run in self._services.records.backwards(thread.actor_id, thread.history[:-1]):
-            yield run.message, run.reply
+            yield run.text, run.reply
 
 
 async def _hook(name: str, call: Awaitable[T]) -> T:

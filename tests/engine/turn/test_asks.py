@@ -81,12 +81,13 @@ async def test_what_launch_denies_is_not_asked_about(fake, server, engine, monke
 
 
 @pytest.mark.parametrize("major", [1])
-async def test_a_server_whose_subagents_would_not_ask_has_none_and_says_so(opencode, real):
+async def test_a_subagents_shell_waits_for_the_owner_too(opencode, real):
     child = tools.subagent(shell(opencode.model, "touch ran"))
-    events = await log(real, await real.send(ADA, opencode.model.script(Step("", child), "Done.")))
-
-    assert "delegation_denied" in [warning.kind for warning in of(events, oc.WarningEvent)]
-    assert not (opencode.directory / "ran").exists()
+    run = await real.send(ADA, opencode.model.script(Step("", child), "Done."))
+    ask = await nth(real, run, oc.ApprovalRequested)
+    assert ask.subagent_task_id and not (opencode.directory / "ran").exists()
+    await real.approve(ADA, run.id, ask.request_id)
+    assert (await real.result(ADA, run.id)).output == "Done." and (opencode.directory / "ran").exists()
 
 
 async def test_refusing_one_of_two_parallel_calls_leaves_the_other_to_be_approved(opencode, real):

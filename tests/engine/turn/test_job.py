@@ -110,3 +110,18 @@ async def test_each_ask_of_a_lost_turn_is_settled_when_it_is_decided_whoever_own
     assert of(events, oc.ApprovalSettled)[1].reason == "Not now."
     assert [warning.kind for warning in of(events, oc.WarningEvent)].count("server_restarted") == 1
     assert events[-1].output == "Done."
+
+
+async def test_the_limits_of_a_run_count_on_through_a_restart(fake, server, start):
+    engine = await start(Host(server, max_steps=3))
+    run = await engine.send(ADA, fake.script(TOUCH, TOUCH))
+    await engine.approve(ADA, run.id, (await nth(engine, run, oc.ApprovalRequested)).request_id)
+    ask = await nth(engine, run, oc.ApprovalRequested, 2)
+    fake.answer(*[TOUCH] * 5)
+    await fake.kill()
+    await fake.start()
+    await engine.approve(ADA, run.id, ask.request_id, remember=True)
+
+    events = await log(engine, run)
+    assert events[-1].error.kind == "max_steps"
+    assert len([call for call in of(events, oc.UsageEvent) if call.usage.tokens]) <= 3
