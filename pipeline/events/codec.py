@@ -16,7 +16,7 @@ from cattrs.strategies import configure_tagged_union
 
 from opencode_rx.errors import FormatError
 from opencode_rx.events.content import Answer, Block, Scope
-from opencode_rx.events.types import Event, UnknownEvent
+from opencode_rx.events.types import Event, TextDelta, Thinking, UnknownEvent
 
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event) if cls is not UnknownEvent}
 _COMMON_FIELDS = ("type", "session_id", "root_session_id", "subagent_task_id", "origin", "time")
@@ -81,7 +81,8 @@ def from_dict(data: dict[str, Any]) -> Event:
 
 def to_json(event: Event) -> bytes:
     """Returns the event as one line of UTF-8 JSON, without the line end."""
-    fields = to_dict(event)
+    shortcut = _DeltaFields.of(event) if type(event) in _DELTAS else None
+    fields = shortcut or to_dict(event)
     try:
         return msgspec.json.encode(fields)
     except (TypeError, ValueError, RecursionError) as error:
@@ -91,11 +92,49 @@ def to_json(event: Event) -> bytes:
 def from_json(line: bytes | str) -> Event:
     """Builds the event that `to_json` turned into `line`. See `from_dict`."""
     try:
+        if isinstance(line, bytes) and line.startswith(_DELTA_STARTS):
+            return _decode_delta(line).event()
         return from_dict(msgspec.json.decode(line))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FormatError(f"Not an opencode-rx event: {error}.") from error
 
 
+class _DeltaFields(msgspec.Struct, gc=False):
+    """The JSON of a delta. Four events in five are deltas, and this way takes a third of the time."""
+
+    type: Literal["text_delta", "thinking"]
+    session_id: str | None
+    root_session_id: str | None
+    subagent_task_id: str | None
+    origin: str
+    time: int | None
+    text: str
+    part_id: str
+    offset: int
+
+    @staticmethod
+    def of(delta: Any) -> "_DeltaFields | None":
+        """Returns the fields of a delta that is plainly right. `to_dict` judges any other."""
+        scope, time = delta.scope, delta.time
+        if not (type(scope) is Scope and type(time) is type(delta.offset) is int and 0 <= time <= _LATEST):
+            return None
+        session, root, task = scope.session_id, scope.root_session_id, scope.subagent_task_id
+        text, part = delta.text, delta.part_id
+        if not (type(session) is type(root) is type(scope.origin) is type(text) is type(part) is str):
+            return None
+        if not isinstance(task, _OPTIONAL_TEXT):
+            return None
+        return _DeltaFields(delta.type, session, root, task, scope.origin, time, text, part, delta.offset)
+
+    def event(self) -> Event:
+        scope = _scope(self.session_id, self.root_session_id, self.subagent_task_id, self.origin)
+        kind = TextDelta if self.type == "text_delta" else Thinking
+        return kind(scope, self.time, self.text, self.part_id, self.offset)
+
+
+_DELTAS = TextDelta, Thinking
+_DELTA_STARTS = b'{"type":"text_delta",', b'{"type":"thinking",'
+_decode_delta = msgspec.json.Decoder(_DeltaFields).decode
 _scope = lru_cache(1024)(Scope)
 
 

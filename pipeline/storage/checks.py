@@ -1,6 +1,6 @@
 """Checks of a store's arguments. Making them before the back end is called makes all stores refuse alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from opencode_rx.errors import OptionError
 from opencode_rx.events.codec import to_json
@@ -45,13 +45,12 @@ def check_marks(marks: Mapping[str, tuple[str, str]]) -> None:
         raise OptionError("`marks` maps text to a pair of texts: the expected value and the new.") from None
 
 
-def lines_of(events: Iterable[Event]) -> list[bytes]:
+def lines_of(events: Sequence[Event]) -> list[bytes]:
     """Returns the JSON of each event. Raises `FormatError` for one that could not be read back."""
-    lines = []
-    for event in events:
-        if not isinstance(event, BaseEvent):
-            raise OptionError(f"A stream holds events, not values of the type {type(event).__name__}.")
-        lines.append(to_json(event))
+    for kind in set(map(type, events)):
+        if not issubclass(kind, BaseEvent):
+            raise OptionError(f"A stream holds events, not values of the type {kind.__name__}.")
+    lines = list(map(to_json, events))
     if sum(map(len, lines)) > _LARGEST_APPEND:
         raise OptionError("One append holds at most 500 MB of events. Append fewer at a time.")
     return lines

@@ -79,7 +79,7 @@ class Sessions:
         """Brings the states and the spend up to date with events, without putting them in a log."""
         facts = Facts.of(None, 0, events)
         if facts.events:
-            lines_of(event for _, event in facts.events)  # refuses what `append` would refuse
+            lines_of([event for _, event in facts.events])  # refuses what `append` would refuse
             await self._store.backend.write_index(partial(index_events, appends=[facts]))
 
     async def forget(self, session_id: str) -> None:

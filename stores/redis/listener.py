@@ -6,7 +6,9 @@ message sees the gap in the numbers and reads the log, so nothing is lost with t
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any, cast
 
 from redis.exceptions import NoPermissionError
@@ -61,21 +63,27 @@ class Listener:
 
     async def _listen(self) -> None:
         self._topics, self._stale, self._moved = {}, set(self._notifier.topics), False
-        async with self._link.client.pubsub() as pubsub, asyncio.TaskGroup() as tasks:
+        pubsub: Any = self._link.client.pubsub(push_handler_func=_as_it_is)
+        async with pubsub, asyncio.TaskGroup() as tasks:
             await _cancellable(pubsub.subscribe(self._keys.channel("")))  # connects, before two tasks use it
             tasks.create_task(self._subscribe(pubsub))
             self._pauses = pauses()
-            encode = self._link.client.get_encoder().encode  # a user's client may decode its replies
+            # `get_message` is slow, and would decode if a user's client does.
+            read = partial(pubsub.connection.read_response, True, math.inf, push_request=True)
             while True:
-                message = await _cancellable(pubsub.get_message(timeout=None))
-                if message and message["channel"]:
-                    self._hear(message["type"], encode(message["channel"]), encode(message["data"]))
+                message = await read()
+                if not message:
+                    continue
+                if message[0] != b"message":
+                    await pubsub.handle_message(message)
+                self._hear(message)
 
-    def _hear(self, kind: str, channel: bytes, data: bytes) -> None:
-        topic = self._topics.get(channel.decode())
+    def _hear(self, message: list[Any]) -> None:
+        topic = self._topics.get(message[1].decode()) if len(message) == 3 else None
         if topic is None:
             return
-        if kind != "message" or not data:
+        kind, _, data = message
+        if kind != b"message" or not data:
             # A confirmation rings too: it covers whatever happened before the subscription.
             self._notifier.topic_changed(topic)
             return
@@ -98,6 +106,11 @@ class Listener:
             if unwanted:
                 await _cancellable(pubsub.unsubscribe(*unwanted))
             await self._changed.wait()
+
+
+async def _as_it_is(message: Any) -> Any:
+    """Takes the place of redis-py's handler of pushes, which would write the events to its debug log."""
+    return message
 
 
 async def _cancellable(command: Awaitable[Any]) -> Any:
