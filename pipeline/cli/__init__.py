@@ -21,6 +21,8 @@ COMMANDS = {
     "usage": "Show what the model calls cost, on this machine or in a store.",
     "view": "Serve a read-only page of spend and sessions.",
     "sessions": "List the sessions of this machine, a server or a store.",
+    "prune": "Remove what is older than a date from a store.",
+    "upgrade": "Bring a store up to this release's format.",
     "serve": "Serve the engine over HTTP, with a page to use it from.",
     "install-plugin": "Add our plugin to the OpenCode servers that you start yourself.",
 }

@@ -36,7 +36,7 @@ from opencode_rx.storage.index.sessions import find_sessions, session_page
 from opencode_rx.storage.index.spend import all_calls, spend_rows
 from opencode_rx.storage.prune import Pruned, prune
 from opencode_rx.storage.reading import Reader
-from opencode_rx.storage.types import PAGE as PAGE, Append, Entry, Head, Record
+from opencode_rx.storage.types import PAGE, Append, Entry, Head, Record
 
 if TYPE_CHECKING:
     from reactivex import Observable

@@ -16,7 +16,8 @@ from opencode_rx.rx.bounded import Recent
 from opencode_rx.sinks.log.facts import STORED, Marks
 from opencode_rx.sinks.log.reconcile import Fact, Reader, reconcile
 from opencode_rx.sinks.log.unmarked import Survey, UnmarkedTurns, as_named_today
-from opencode_rx.storage.base import PAGE, Store
+from opencode_rx.storage.base import Store
+from opencode_rx.storage.types import PAGE
 
 # The mark that says that a stream's events have marks. Its value is the time of the last event that was
 # stored without them, or 0.

@@ -121,10 +121,13 @@ class Worker:
         if is_empty and not self._create:
             raise StoreError(f"There is no store at {self._path}: the file is empty.")
         if is_empty:
+            connection.execute("PRAGMA page_size = 8192")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that a prune can shrink the file
         if self._job == "write" or is_empty:
             connection.execute("PRAGMA journal_mode = WAL").fetchall()
             connection.execute("PRAGMA synchronous = FULL")
+            # A page of the index that many appends change is then copied to the file less often.
+            connection.execute("PRAGMA wal_autocheckpoint = 4000").fetchall()
         if is_empty:
             from opencode_rx.stores.sqlite.schema import migrate  # slow to import, and seldom needed
 

@@ -1,4 +1,6 @@
+import msgspec
 import pytest
+from attrs import evolve
 from attrs.exceptions import FrozenInstanceError
 
 import opencode_rx as oc
@@ -19,6 +21,19 @@ def test_a_mapped_delta_is_an_ordinary_frozen_event():
     assert len({DELTA, oc.TextDelta(DELTA.scope, DELTA.time, DELTA.text, DELTA.part_id, 0)}) == 1
     with pytest.raises(FrozenInstanceError):
         DELTA.text = "other"
+
+
+@pytest.mark.parametrize("kind", [oc.TextDelta, oc.Thinking])
+@pytest.mark.parametrize("scope", [oc.Scope(), oc.Scope("s", "r", None, "é"), oc.Scope("s", "r", "task")])
+def test_the_shortcut_for_deltas_gives_what_the_long_way_does(kind, scope):
+    delta = kind(scope, 1, '"é\n', "part", 2)
+    assert oc.to_json(delta) == msgspec.json.encode(oc.to_dict(delta))
+    assert oc.from_json(oc.to_json(delta)) == delta
+    for name in ("time", "text", "part_id", "offset"):
+        with pytest.raises(oc.FormatError):
+            oc.to_json(evolve(delta, **{name: 1.5}))
+        with pytest.raises(oc.FormatError):
+            oc.from_json(msgspec.json.encode({**oc.to_dict(delta), name: 1.5}))
 
 
 def test_a_field_from_a_later_release_is_ignored():
