@@ -6,6 +6,7 @@ subagents in the order of time. From there on, the past goes through the same ma
 """
 
 from heapq import merge
+from itertools import pairwise
 
 from attrs import define, field, frozen
 
@@ -119,9 +120,17 @@ def tree_story(members: list[Member]) -> list[Frame]:
 
     `members` has parents first, which also settles a tie in time: a call precedes its child.
     """
+    # A turn that died with its server stored nothing after its subagents began, but it outlasted them.
+    lasted_until = {
+        id(turn.frames[-1]): following.start
+        for member in members
+        for turn, following in pairwise(member.turns)
+        if turn.open_ids
+    }
+    stories = (member.story() for member in members)
     return [
         *(member.opening() for member in members),
-        *merge(*(member.story() for member in members), key=lambda frame: frame.time or 0),
+        *merge(*stories, key=lambda frame: lasted_until.get(id(frame)) or frame.time or 0),
     ]
 
 

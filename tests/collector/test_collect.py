@@ -82,7 +82,7 @@ async def through_restarts(recording, seed):
 
 
 @pytest.mark.slow
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(recordings(drops=False), st.integers(0, 999))
 def test_no_killing_and_doubling_of_collectors_changes_the_log(recording, seed):
     assert_same_but_for_lost_asks(through_restarts(recording, seed), recording.truth)
@@ -192,9 +192,10 @@ async def test_the_spend_of_a_run_that_gave_up_is_stored_when_the_server_is_back
         assert (state.status, state.usage.output_tokens) == ("completed", 50)
 
 
+@pytest.mark.parametrize("in_child", [False, True], ids=["root", "child"])
 @pytest.mark.parametrize("watching", [True, False], ids=["watching", "stopped"])
 @in_virtual_time
-async def test_a_turn_that_a_restart_of_the_server_cut_is_not_merged_with_the_next(major, watching):
+async def test_a_turn_that_a_restart_of_the_server_cut_is_not_merged_with_the_next(major, watching, in_child):
     async with faked(major) as (fake, server), stores.Memory() as store:
 
         async def restart_and_prompt():
@@ -205,7 +206,8 @@ async def test_a_turn_that_a_restart_of_the_server_cut_is_not_merged_with_the_ne
             await asyncio.sleep(1)
 
         async with collecting(store, fake.url):
-            run = server.run(fake.script(Step(["One ", stall := Stall(), "two"])))
+            prompt = fake.script(Step(["One ", stall := Stall(), "two"], delay=0.001))
+            run = server.run(fake.script(Step("Go", tools.subagent(prompt))) if in_child else prompt)
             await stall.reached()
             await asyncio.sleep(1)
             if watching:

@@ -85,9 +85,17 @@ class Stored(Wire):
         return self.type == "assistant" and self.tokens is not None and self.time.streamed is None
 
     @property
+    def was_swept(self) -> bool:
+        """Whether a step was running when its server died, and has been tidied up since.
+
+        At the session's next prompt, 2.x stamps the step as completed with no outcome, and aborts its calls.
+        """
+        return self.time.completed is not None and not (self.finish or self.error or self.tokens)
+
+    @property
     def is_final(self) -> bool:
         """Whether a prompt after this step begins a new turn, even with no `idle` message between them."""
-        if self.time.completed is None or (self.error and self.error.type == "aborted"):
+        if self.time.completed is None or self.was_swept or (self.error and self.error.type == "aborted"):
             return True  # the turn was cut by a restart, or declined
         return self.is_imported and self.finish != "tool-calls"
 
@@ -191,7 +199,9 @@ def _step(turn: PastTurn, message: Stored) -> None:
     ends: list[tuple[int, Body]] = []
     for item in message.content:
         if item.state:
-            ends += _call(turn, id, item, item.state)
+            end = _call(turn, id, item, item.state)
+            if not (message.was_swept and item.state.error and item.state.error.type == "aborted"):
+                ends += end
         elif item.type in ("text", "reasoning"):
             ordinal, thinking = ordinals[item.type], item.type == "reasoning"
             ordinals[item.type] += 1
@@ -201,7 +211,7 @@ def _step(turn: PastTurn, message: Stored) -> None:
             else:
                 turn.add(None, OpenPart(id, steps.part_id(id, item.type, ordinal), thinking))
     turn.add_ends(ends)
-    if message.time.completed is None:
+    if message.time.completed is None or message.was_swept:
         turn.open_ids.add(id)
     else:
         # A step that failed is stored with "error" where the provider gave no reason.

@@ -72,6 +72,7 @@ class Rest2(Rest):
                 last |= {"status": "completed", "summary": data["text"], **_only(data, "model", *_ENDING)}
             case ["execution", "started"]:
                 self.active[id], session["time"]["busy"] = {"type": "running"}, now
+                _sweep(messages, now)
             case ["execution", outcome]:
                 self.active.pop(id, None)
                 self.permissions = {k: ask for k, ask in self.permissions.items() if ask["sessionID"] != id}
@@ -193,6 +194,17 @@ def _sum(a: Json, b: Json) -> Json:
 
 def _of(items: dict[str, Json], session: str) -> Json:
     return {"data": [item for item in items.values() if item["sessionID"] == session]}
+
+
+def _sweep(messages: dict[str, Json], now: int) -> None:
+    """Closes what a killed server left open, as the real one does when the session next runs."""
+    for message in messages.values():
+        if message["type"] == "assistant" and "completed" not in message["time"]:
+            message["time"]["completed"] = now
+            for part in message["content"]:
+                if part["type"] == "tool" and "completed" not in part["time"]:
+                    error = {"type": "aborted", "message": f"Tool execution interrupted: {part['name']}"}
+                    _advance(part, "failed", {"error": error}, now)
 
 
 def _advance(tool: Json, stage: str, data: Json, now: int) -> None:
