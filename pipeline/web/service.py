@@ -39,6 +39,8 @@ ENGINE_ROUTES: list[tuple[str, str, Route]] = [
     ("PATCH", "/threads/{thread}", threads.rename),
     ("DELETE", "/threads/{thread}", threads.delete),
     ("POST", "/threads/{thread}/regenerate", runs.regenerate),
+    ("POST", "/threads/{thread}/compact", runs.compact),
+    ("POST", "/threads/{thread}/fork", threads.fork),
     ("GET", "/threads/{thread}/queue", threads.queue),
     ("POST", "/threads/{thread}/queue/resume", threads.resume),
     ("DELETE", "/queue/{run}", threads.unqueue),

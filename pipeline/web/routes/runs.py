@@ -22,6 +22,7 @@ class _Send(Body):
 
 class _Regenerate(Body):
     run_id: str | None = None
+    revert: bool = False
 
 
 async def send(call: Call) -> EventStream:
@@ -41,7 +42,13 @@ async def send(call: Call) -> EventStream:
 async def regenerate(call: Call) -> EventStream:
     """Answers a thread's last message again, and streams the new run."""
     body = await call.body(_Regenerate)
-    return await _stream(call, await call.engine.regenerate(call.actor, call["thread"], run_id=body.run_id))
+    run = await call.engine.regenerate(call.actor, call["thread"], run_id=body.run_id, revert=body.revert)
+    return await _stream(call, run)
+
+
+async def compact(call: Call) -> EventStream:
+    """Has a thread's conversation summarised, and streams the run that does it."""
+    return await _stream(call, await call.engine.compact(call.actor, call["thread"]))
 
 
 async def resume(call: Call) -> EventStream:

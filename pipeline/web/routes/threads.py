@@ -36,6 +36,11 @@ async def rename(call: Call) -> Response:
     return json(await call.engine.rename(call.actor, call["thread"], body.title))
 
 
+async def fork(call: Call) -> Response:
+    """Copies a thread's conversation into a new thread, and returns that."""
+    return json(await call.engine.fork(call.actor, call["thread"]))
+
+
 async def delete(call: Call) -> Response:
     """Stops what runs in a thread, and removes it."""
     await call.engine.delete(call.actor, call["thread"])

@@ -55,3 +55,14 @@ async def test_a_spent_quota_and_a_reached_cap_are_429(server, store, fake):
         ]
         await service.bob.send(fake.script(Step(["Hm", Stall()])))
         assert await service.bob.refusal("POST", "/chat", {"message": "More"}) == (429, "too_many_runs")
+
+
+async def test_a_thread_is_forked_and_compacted(real):
+    await (stream := await real.ada.send("Hello")).result()
+    copy = await real.ada.ok("POST", f"/threads/{stream.thread}/fork")
+    assert [run["message"] for run in (await real.ada.ok("GET", f"/threads/{copy['id']}"))["runs"]] == [
+        "Hello"
+    ]
+    compacting = await real.ada.open("POST", f"/threads/{copy['id']}/compact")
+    await compacting.until("compaction")
+    assert (await compacting.result())["status"] == "completed"

@@ -4,9 +4,11 @@ import pytest
 from playwright.async_api import expect
 
 import opencode_rx as oc
+from opencode_rx.engine import Engine, Host
 from opencode_rx.testing import Refusal, Stall, Step, tools
+from tests.client.actions import repos
 from tests.programs import until
-from tests.web.service import ACTORS
+from tests.web.service import ACTORS, serving
 from tests.web.static.page import MARKUP, PHONE, button, ended, replies, say
 
 
@@ -174,3 +176,22 @@ async def test_a_running_commands_output_is_shown_before_it_ends(real, opencode,
     (opencode.directory / "go").touch()
     await ended(page)
     await expect(page.locator(".live")).to_be_hidden()
+
+
+async def test_a_turns_changes_are_shown_and_undone_unless_someone_has_edited_them(
+    opencode, store, tmp_path, visit
+):
+    file = repos.make(tmp_path) / "a.txt"
+    async with Engine(store, Host(opencode.server.within(tmp_path))) as engine, serving(engine) as service:
+        page = await visit(service)
+        await say(page, repos.shell(opencode.model, "echo two >> a.txt"))
+        await button(page, "Approve").click()
+        await page.locator(".turn > .changes").get_by_text("a.txt").click()
+        await expect(page.locator("ins")).to_contain_text("two")
+        file.write_text("mine\n")
+        await button(page, "Undo its changes and regenerate").click()
+        await expect(page.get_by_role("alert")).to_contain_text("a.txt")
+        file.write_text("one\ntwo\n")
+        await button(page, "Undo its changes and regenerate").click()
+        await expect(button(page, "Approve")).to_be_visible()
+        assert file.read_text() == "one\n"
