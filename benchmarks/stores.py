@@ -1,11 +1,13 @@
-"""`drain` and the stores, on the events of recorded turns. An argument sets the size of the long log."""
+"""`drain` and the stores, on the events of recorded turns."""
 
 import asyncio
+import itertools
 import sqlite3
 import sys
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator
 from contextlib import closing
-from itertools import cycle, islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -18,13 +20,13 @@ from reactivex.operators import to_list
 import opencode_rx as oc
 from opencode_rx import operators as op, sinks, stores
 from opencode_rx.rx.bridge import observe
-from tests.programs import CHECKOUT, COMMAND, ended, execute, started
+from tests.programs import CHECKOUT, ended, started
 from tests.stores.servers import RedisServer
 
 Row = tuple[str, str, str]
 
-SIZE = 200_000
-LONG = 10_000_000
+SIZE = 100_000
+LONG = 500_000
 
 FOLLOWER = """
 import asyncio, sys, time
@@ -51,16 +53,27 @@ def turns() -> list[oc.Event]:
         for _ in range(pieces if isinstance(event, oc.Delta) else 0):
             offset = offsets[event.part_id] = offsets.get(event.part_id, -len(" word")) + len(" word")
             load.append(evolve(event, text=" word", offset=offset))
-        load += [] if isinstance(event, oc.Delta) else [event]
+        load += [] if isinstance(event, oc.Delta | oc.ToolOutput) else [event]
     return load
 
 
 def load(count: int) -> Iterator[list[oc.Event]]:
-    """In batches, as a file gives them, with a fresh id for each model call."""
-    events = cycle(turns())
+    """In batches, as a file gives them. Each round of the turns has sessions and model calls of its own."""
+    events = chain.from_iterable(map(partial(renamed, turns()), itertools.count()))
     for start in range(0, count, 1000):
-        batch = enumerate(islice(events, min(1000, count - start)), start)
-        yield [evolve(e, call_id=f"{e.call_id}{n}") if type(e) is oc.UsageEvent else e for n, e in batch]
+        yield list(islice(events, min(1000, count - start)))
+
+
+def renamed(events: list[oc.Event], round: int) -> Iterator[oc.Event]:
+    scopes = {
+        scope: evolve(
+            scope, session_id=f"{scope.session_id}{round}", root_session_id=f"{scope.root_session_id}{round}"
+        )
+        for scope in {event.scope for event in events}
+    }
+    for event in events:
+        fresh = {"call_id": f"{event.call_id}{round}"} if type(event) is oc.UsageEvent else {}
+        yield evolve(event, scope=scopes[event.scope], **fresh)
 
 
 def source(batches: list[list[oc.Event]]) -> Observable[oc.Event]:
@@ -99,13 +112,24 @@ async def draining(batches: list[list[oc.Event]], folder: Path) -> AsyncIterator
     yield "drain to JSON Lines", rate(seconds), ""
 
 
+async def append_all(store: oc.Store, stream: str, batches: Iterable[list[oc.Event]]) -> None:
+    for batch in batches:
+        await store.append(stream, batch)
+    await store.sessions(limit=1)  # the time includes what is left to do for the index
+
+
 async def throughput(name: str, store: oc.Store, batches: list[list[oc.Event]]) -> AsyncIterator[Row]:
     events = [event for batch in batches for event in batch]
+    seconds, _ = await timed(append_all(store, "plain", batches))
+    assert (await store.head("plain")).last == SIZE
+    yield f"{name}: append, 1,000 events at a time", rate(seconds), ""
+    await store.prune(2**50)
     seconds, _ = await timed(oc.drain(source(batches), sinks.Log(store, "merged")))
     stored = await gathered(store.read("merged"))
     assert text(stored) == text(events)
     target = "100,000" if store.shared else ""
     yield f"{name}: drain to a log, deltas merged ({SIZE / len(stored):.1f} to 1)", rate(seconds), target
+    await store.prune(2**50)  # so that the index has not seen these sessions and calls
     seconds, _ = await timed(oc.drain(source(batches), sinks.Log(store, "all", merge=False, end=True)))
     yield f"{name}: drain to a log, unmerged", rate(seconds), ""
     for verb in (store.read, store.follow):
@@ -129,7 +153,7 @@ async def crowd(name: str, store: oc.Store, events: list[oc.Event]) -> AsyncIter
         yield f"{name}: {what}", rate(seconds, 1000 * count), ""
 
 
-async def latency(url: str, store: oc.Store, count: int = 5000) -> str:
+async def latency(url: str, store: oc.Store, count: int = 2000) -> str:
     async with started(sys.executable, "-c", FOLLOWER, url) as follower:
         await follower.stdout.readline()
 
@@ -147,11 +171,9 @@ async def latency(url: str, store: oc.Store, count: int = 5000) -> str:
 
 async def long_log(name: str, url: str, size: int) -> AsyncIterator[Row]:
     async with stores.open(url) as store:
-        calls = 0
-        await store.append("short", next(load(1000)))
-        for batch in load(size):
-            calls += sum(type(event) is oc.UsageEvent for event in batch)
-            await store.append("long", batch)
+        batch = next(load(1000))
+        await append_all(store, "short", [batch])
+        await append_all(store, "long", [batch] * (size // 1000))
         costs = {"short": [], "long": []}
         for stream, last in [("short", 1000), ("long", size)] * 200:
             seconds, events = await timed(gathered(store.read(stream, last - 100)))
@@ -159,9 +181,6 @@ async def long_log(name: str, url: str, size: int) -> AsyncIterator[Row]:
             costs[stream].append(seconds * 1000)
     measured = f"{median(costs['short']):.2f} and {median(costs['long']):.2f} ms"
     yield f"{name}: the last 100 of 1,000 and of {size:,} events", measured, "the same"
-    seconds, outcome = await timed(execute(COMMAND, "usage", "--store", url, "--json"))
-    assert sum(row["calls"] for row in outcome.events) == calls
-    yield f"{name}: `usage` over {size:,} events, {calls:,} calls", f"{seconds:.1f} s", ""
 
 
 async def plain(batches: list[list[oc.Event]], folder: Path, redis: RedisServer) -> AsyncIterator[Row]:

@@ -29,9 +29,7 @@ class SQLiteFormat1:
         return await self._reader.run(lambda db: [entry for (entry,) in db.execute(query, [account])])
 
     async def begin_upgrade(self) -> None:
-        from opencode_rx.stores.sqlite.schema import migrate
-
-        await self._writer.run(partial(migrate, stop_before="format_2"))
+        await self._writer.run(_add_tables)
 
     async def finish_upgrade(self) -> None:
         await self._writer.run(self._finish)
@@ -44,6 +42,13 @@ class SQLiteFormat1:
         db.execute("DELETE FROM calls WHERE rowid <= ?", [self._last_call])
         query = "UPDATE streams SET expires_at = ? WHERE state = 'deleted' AND expires_at IS NULL"
         db.execute(query, [now() + TOMBSTONE_MS])
+
+
+def _add_tables(db: Connection) -> None:
+    from opencode_rx.stores.sqlite.schema import migrate
+
+    if db.execute("PRAGMA user_version").fetchone() == (1,):
+        migrate(db, stop_before="format_2")
 
 
 def _calls(after: int, db: Connection) -> list[tuple[int, bytes]]:

@@ -170,7 +170,11 @@ FROM (
     SELECT
         session_id,
         max(CASE type WHEN 'turn_started' THEN event END) AS started,
-        max(CASE type WHEN 'result' THEN event END) AS ended
+        -- A failure may only say that one reader lost sight of the turn, so any other result comes first.
+        coalesce(
+            max(CASE WHEN type = 'result' AND json_extract(event, '$.status') != 'failed' THEN event END),
+            max(CASE type WHEN 'result' THEN event END)
+        ) AS ended
     FROM events
     WHERE type = 'result' OR (type = 'turn_started' AND json_extract(event, '$.turn_id') IS NOT NULL)
     GROUP BY session_id, coalesce(json_extract(event, '$.turn_id'), event)

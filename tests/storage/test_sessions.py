@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+import reactivex
 
 import opencode_rx as oc
 from tests.stores.events import CHILD, ROOT, call
@@ -28,9 +29,8 @@ async def test_a_binding_is_replaced_only_by_who_knows_it(store):
 async def test_a_binding_expires(store):
     sessions = oc.Sessions(store)
     await sessions.bind("t", ONE, ttl=0.05)
-    async with asyncio.timeout(10):
-        while await sessions.get("t"):
-            await asyncio.sleep(0.01)
+    record = await store.get("binding/t")
+    assert record is None or await store.changed("binding/t", record.version) is None
     await sessions.bind("t", TWO)
     assert await sessions.get("t") == TWO
 
@@ -57,3 +57,18 @@ async def test_two_readers_count_a_call_once_and_an_unknown_cost_stays_unknown(s
     sessions = oc.Sessions(store)
     await asyncio.gather(*[sessions.apply([call("a", None), call("b", None, CHILD)]) for _ in range(2)])
     assert (await sessions.state("root")).usage == oc.Usage(20, 4, 8, 0, 2, None, complete=False)
+
+
+async def test_states_come_in_pages(store):
+    await store.append("s", [oc.Title(oc.Scope(name, name), 1, name) for name in "cadb"])
+    sessions = oc.Sessions(store)
+    assert [state.title for state in await sessions.states()] == list("abcd")
+    assert [state.title for state in await sessions.states(after="a", limit=2)] == list("bc")
+
+
+async def test_a_state_that_a_sink_keeps_outlives_the_log_and_counts_nothing_twice(store):
+    events = [oc.Title(ROOT, 1, "Fix"), call("a", 0.5)]
+    await oc.drain(reactivex.from_iterable(events), oc.sinks.State(store), oc.sinks.Log(store))
+    await store.delete_stream("root")
+    state = await oc.Sessions(store).state("root")
+    assert (state.title, state.usage) == ("Fix", events[1].usage)

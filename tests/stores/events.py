@@ -1,9 +1,12 @@
 """Small events for the tests of stores and sinks."""
 
+import sqlite3
+from contextlib import closing
+
 import opencode_rx as oc
 from opencode_rx.testing.store_contract import collect, titles
 
-__all__ = ["CHILD", "ROOT", "call", "collect", "deltas", "logged", "titles"]
+__all__ = ["CHILD", "ROOT", "call", "collect", "deltas", "logged", "sql", "titles"]
 
 ROOT = oc.Scope("root", "root")
 CHILD = oc.Scope("child", "root", "task")
@@ -21,3 +24,8 @@ def call(call_id, cost, scope=ROOT, model="p/m", time=0):
 
 async def logged(store, stream):
     return [entry.event async for entry in store.read(stream)]
+
+
+def sql(path, query):
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.execute(query).fetchall()

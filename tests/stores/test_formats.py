@@ -1,27 +1,56 @@
 """What each released format wrote must open in every later release. The samples never change."""
 
+import asyncio
 import json
 import shutil
-from contextlib import AsyncExitStack
+from contextlib import asynccontextmanager
+from datetime import UTC
 from pathlib import Path
 
 import pytest
+from attrs import evolve
 
 import opencode_rx as oc
 from opencode_rx import stores
-from tests.stores.events import call, logged, titles
+from tests.stores.events import call, logged, sql, titles
 from tests.stores.servers import RedisServer
 
-SAMPLES = Path(__file__).parent / "formats/1"
-LINES = (SAMPLES / "events.jsonl").read_bytes().splitlines()
+FORMATS = Path(__file__).parent / "formats"
+KINDS = ["store.db", pytest.param("dump.rdb", marks=pytest.mark.redis)]
+LINES = (FORMATS / "1/events.jsonl").read_bytes().splitlines()
 
 
-@pytest.fixture(params=["store.db", "dump.rdb"])
-async def sample(request, tmp_path):
-    copy = shutil.copy(SAMPLES / request.param, tmp_path)
-    async with AsyncExitStack() as stack:
-        server = request.param == "dump.rdb" and await stack.enter_async_context(RedisServer(tmp_path))
-        yield await stack.enter_async_context(stores.open(server.url if server else f"sqlite:///{copy}"))
+@asynccontextmanager
+async def copy_of(format, name, folder):
+    """Gives the URL of a copy of a sample, and a function that reads its format."""
+    copy = shutil.copy(FORMATS / str(format) / name, folder)
+    if name == "store.db":
+
+        async def stored_format():
+            return sql(copy, "PRAGMA user_version")[0][0]
+
+        yield f"sqlite:///{copy}", stored_format
+        return
+    async with RedisServer(folder) as server:
+
+        async def stored_format():
+            return int(await server.client.get("opencode-rx:{store}:format"))
+
+        yield server.url, stored_format
+
+
+@pytest.fixture(params=KINDS)
+async def old(request, tmp_path):
+    async with copy_of(1, request.param, tmp_path) as copy:
+        yield copy
+
+
+@pytest.fixture(params=["as it is", "upgraded"])
+async def sample(request, old):
+    async with stores.open(old[0]) as store:
+        if request.param == "upgraded":
+            await store.upgrade()
+        yield store
 
 
 async def test_format_1_gives_back_every_type_of_event(sample):
@@ -54,3 +83,71 @@ async def test_format_1_sessions_are_read(sample):
     state = await sessions.state("root")
     assert (state.status, state.title, state.todos) == ("waiting", "Fix", (oc.Todo("fix", "pending"),))
     assert ([ask.request_id for ask in state.asks], state.usage) == (["ask"], call("c", 0.5).usage)
+
+
+async def reports(store):
+    groups = "day", "model", "project", "origin", "session", "subagent"
+    return (await store.sessions()).rows, await store.spend(groups, zone=UTC)
+
+
+async def test_a_reader_leaves_format_1_alone_and_the_first_append_upgrades_it(old):
+    url, stored_format = old
+    async with stores.open(url) as reader, stores.open(url) as writer:
+        sessions, spend = await reports(reader)
+        events = list(map(oc.from_json, LINES))
+        assert {row.id for row in sessions} >= {each.session_id for each in events if each.type == "result"}
+        assert sum(row.calls for row in spend) == sum(each.type == "usage" for each in events)
+        assert await stored_format() == 1
+        await writer.append("new", [])
+        assert await stored_format() == 2
+        assert await reports(reader) == await reports(writer) == (sessions, spend)
+        await writer.upgrade()
+        assert await reports(writer) == (sessions, spend)
+
+
+async def test_upgrades_at_the_same_time_and_cut_short_count_nothing_twice(old):
+    async with stores.open(old[0]) as one, stores.open(old[0]) as two:
+        before = await reports(one)
+        for turns in (2, 5, 10):
+            upgrading = asyncio.create_task(one.upgrade())
+            for _ in range(turns):
+                await two.head("all")
+            upgrading.cancel()
+            await asyncio.wait([upgrading])
+        await asyncio.gather(one.upgrade(), two.upgrade())
+        assert await reports(two) == before
+
+
+async def test_a_call_that_format_1_had_only_summed_is_not_summed_again(sample):
+    await sample.append("again", [call("c", 0.5), call("d", 1.0)])
+    assert (await sample.session("root")).usage.cost_usd == 1.5
+
+
+async def test_format_1_can_be_pruned_to_nothing(sample):
+    await sample.prune(2**50)
+    assert (await reports(sample), await sample.streams()) == (([], []), {})
+    assert await sample.get("state/root") is None
+
+
+@pytest.fixture
+def old_file(tmp_path):
+    return shutil.copy(FORMATS / "1/store.db", tmp_path)
+
+
+def add_old_call(path, event, **fields):
+    line = json.dumps({**oc.to_dict(event), **fields})
+    sql(path, f"INSERT INTO calls VALUES ('{event.call_id}', '{line}')")
+
+
+async def test_a_time_with_a_fraction_which_format_1_let_in_is_read(old_file):
+    add_old_call(old_file, call("fraction", 1.0), time=1.5)
+    async with stores.SQLite(old_file) as store:
+        assert (await store.usage())[0] == call("fraction", 1.0, time=1)
+
+
+async def test_a_title_that_format_1_paid_for_under_another_id_is_not_paid_again(old_file):
+    title = evolve(call("msg_1:title", 1.0, oc.Scope("s", "s")), purpose="title")
+    add_old_call(old_file, title)
+    async with stores.SQLite(old_file) as store:
+        await store.append("history", [evolve(title, call_id="s:title")])
+        assert (await store.session("s")).usage == title.usage

@@ -78,3 +78,12 @@ async def test_closing_a_store_fails_its_followers(store):
 async def test_a_senseless_option_is_refused(options):
     with pytest.raises(oc.OptionError):
         await stores.Memory().append("s", [], **options)
+
+
+def test_another_package_can_add_a_scheme(tmp_path, monkeypatch):
+    (tmp_path / "shelf-1.dist-info").mkdir()
+    (tmp_path / "shelf-1.dist-info/METADATA").write_text("Name: shelf\nVersion: 1\n")
+    (tmp_path / "shelf-1.dist-info/entry_points.txt").write_text("[opencode_rx.stores]\nshelf = shelf:find\n")
+    (tmp_path / "shelf.py").write_text("def find(url, **options): return url, options")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert stores.open("shelf://a", patience=1) == ("shelf://a", {"patience": 1, "create": True})

@@ -51,6 +51,32 @@ async def test_a_killed_writer_loses_nothing_acknowledged_and_resumes_without_a_
     assert await logged(store, "s") == batches("w", acknowledged + 5)
 
 
+SPENDER = """
+import asyncio, itertools, sys
+import opencode_rx as oc
+
+async def main(url, name):
+    async with oc.stores.open(url) as store:
+        for n in itertools.count():
+            scope = oc.Scope(f"ses_{n % 3}", f"ses_{n % 3}")
+            call = oc.UsageEvent(scope, n, f"{name}{n}", "step", "p/m", oc.Usage(cost_usd=1.0))
+            await store.append(scope.session_id, [call], keep=1)
+            print(n, flush=True)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+async def test_sessions_and_spend_agree_with_the_logs_after_a_writer_is_killed(store_url, store):
+    for name, count in (("a", 5), ("b", 150)):
+        async with started(sys.executable, "-c", SPENDER, store_url, name) as process:
+            await lines_until_killed(process, count)
+    appended = {name: head.last for name, head in (await store.streams()).items()}
+    assert sum(appended.values()) >= 155
+    assert {row.group["session"]: row.calls for row in await store.spend("session")} == appended
+    assert {row.id: row.usage.cost_usd for row in (await store.sessions()).rows} == appended
+
+
 async def test_a_killed_follower_resumes_from_its_cursor(store_url, store):
     tail = COMMAND, "tail", "s", "--store", store_url, "--follow", "--json"
     async with started(*tail) as follower:

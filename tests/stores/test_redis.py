@@ -113,3 +113,44 @@ async def test_a_log_that_was_evicted_is_an_error_not_a_skip(tmp_path):
         await store.append("s", titles("b"))
         with pytest.raises(oc.StoreError, match="missing"):
             await logged(store, "s")
+
+
+async def test_nothing_is_left_of_expired_streams_and_their_writers_after_a_prune(tmp_path):
+    async with RedisServer(tmp_path) as server:
+        for n in range(5):
+            async with stores.open(server.url) as store:
+                await store.append(str(n), titles(n), ttl=0.01, marks={"a": ("", "1")}, batch=("me", 1))
+                await store.append("shared", titles(n))
+        assert not [
+            name for name in await server.client.hkeys("opencode-rx:{stream:shared}:head") if b":" in name
+        ]
+        async with stores.open(server.url) as store:
+            await store.delete_stream("shared")
+
+            async def expired():
+                return not await store.streams()
+
+            await until(expired)
+            await store.prune(0)
+        lasting = [key for key in await server.client.keys() if await server.client.ttl(key) == -1]
+        assert lasting == [b"opencode-rx:{store}:format"]
+
+
+async def test_a_user_who_may_only_read_gets_sessions_and_spend(tmp_path):
+    async with RedisServer(tmp_path) as server:
+        async with stores.open(server.url) as store:
+            await store.append("s", [call("c", 1.0)])
+        rights = "on >pw ~* &* +@read +@connection +@scripting +time"
+        await server.client.execute_command(f"ACL SETUSER reader {rights}")
+        async with stores.open(f"redis://reader:pw@127.0.0.1:{server.port}") as store:
+            assert [row.calls for row in await store.spend()] == [1]
+            assert [row.id for row in (await store.sessions()).rows] == ["root"]
+
+
+async def test_a_user_who_may_not_publish_changes_no_log(tmp_path):
+    async with RedisServer(tmp_path) as server:
+        await server.client.execute_command("ACL SETUSER mute on >pw ~* resetchannels +@all")
+        async with stores.open(f"redis://mute:pw@127.0.0.1:{server.port}") as store:
+            with pytest.raises(oc.StoreError, match="may not publish"):
+                await store.append("s", titles("a"))
+            assert await store.head("s") == oc.Head()

@@ -1,7 +1,8 @@
-"""A Redis that drops replies, restarts or fills up."""
+"""A Redis that drops replies, restarts, fails over or fills up."""
 
 import asyncio
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 
 import pytest
 import reactivex as rx
@@ -9,8 +10,8 @@ import redis.asyncio as redis
 
 import opencode_rx as oc
 from opencode_rx import sinks, stores
-from tests.stores.events import collect, logged, titles
-from tests.stores.servers import RedisServer, until
+from tests.stores.events import call, collect, logged, titles
+from tests.stores.servers import RedisServer, free_ports, until
 
 DURABLE = "--appendonly", "yes", "--appendfsync", "always"
 
@@ -69,6 +70,10 @@ async def test_a_dropped_reply_repeats_no_write(tmp_path, client):
         assert (await store.get("k")).value == ["me", "other", "other"]
 
 
+async def has_reached(seen, count):
+    return len(seen) >= count
+
+
 async def test_a_restart_with_append_only_loses_and_repeats_nothing(tmp_path):
     async with (
         RedisServer(tmp_path, *DURABLE) as server,
@@ -81,7 +86,9 @@ async def test_a_restart_with_append_only_loses_and_repeats_nothing(tmp_path):
         version = await store.put("k", 1)
         for n in range(300):
             source.on_next(*titles(n))
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0)
+            if n % 100 == 20:
+                await until(partial(has_reached, seen, n))
             if n % 100 == 30:
                 await server.kill()
             if n % 100 == 70:
@@ -90,6 +97,34 @@ async def test_a_restart_with_append_only_loses_and_repeats_nothing(tmp_path):
         await asyncio.gather(draining, following)
         assert seen == await logged(store, "s") == titles(*range(300))
         assert await store.put("k", 2, version=version) > version
+
+
+@pytest.mark.parametrize("client", ["from a url", "own"])
+async def test_writers_and_followers_go_on_after_a_failover_behind_one_address(tmp_path, client):
+    async with (
+        RedisServer(tmp_path / "old", "--repl-diskless-sync-delay", "0") as old,
+        RedisServer(tmp_path / "new", "--replicaof", "127.0.0.1", old.port) as new,
+        lossy(old, client) as (address, store),
+    ):
+        follower = asyncio.create_task(collect(store.follow("s")))
+        await store.append("s", titles("a"))
+        await until(lambda: new.client.exists("opencode-rx:{stream:s}:log"))
+        await new.client.replicaof("NO", "ONE")
+        await old.client.replicaof("127.0.0.1", free_ports(1)[0])  # demoted, and cut off from the new one
+        address.port = new.port  # the connections that are open still lead to the old one
+        async with asyncio.timeout(10):
+            await store.append("s", titles("b"), end=True)
+            await store.put("k", 1)
+            assert await follower == list(enumerate(titles("a", "b"), 1))
+        assert await new.client.xlen("opencode-rx:{stream:s}:log") == 2
+
+
+async def test_a_full_redis_can_be_pruned(tmp_path):
+    async with RedisServer(tmp_path) as server, stores.open(server.url) as store:
+        await store.append("s", [call("c", 1.0), *titles("a")])
+        await server.client.config_set("maxmemory", 1)
+        assert (await store.prune(10)).streams == 1
+        assert (await store.streams(), await store.spend(), (await store.sessions()).rows) == ({}, [], [])
 
 
 async def test_a_follower_is_woken_again_after_its_subscription_is_cut(tmp_path):
@@ -106,9 +141,9 @@ async def test_a_redis_that_stays_away_fails_writers_and_followers_once_patience
         follower = asyncio.create_task(collect(store.follow("s")))
         await until(lambda: server.client.pubsub_channels("*:s:s"))
         await server.kill()
-        for call in (store.append("s", titles("a")), follower):
+        for failing in (store.append("s", titles("a")), follower):
             with pytest.raises(oc.StoreError, match="cannot be reached"):
-                await call
+                await failing
 
 
 async def test_a_redis_that_lost_its_data_fails_a_cursor(tmp_path):

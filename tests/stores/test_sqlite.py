@@ -1,25 +1,26 @@
 import asyncio
+import shutil
 import sqlite3
 import sys
+import time
 from asyncio.subprocess import PIPE
 from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import opencode_rx as oc
 from opencode_rx import stores
+from opencode_rx.storage.types import TOMBSTONE_MS
+from tests import recorded
 from tests.programs import execute, started
-from tests.stores.events import CHILD, call, collect, logged, titles
+from tests.stores.events import CHILD, ROOT, call, collect, logged, sql, titles
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "store.db"
-
-
-def sql(path, query):
-    with closing(sqlite3.connect(path)) as db, db:
-        return db.execute(query).fetchall()
 
 
 async def test_first_opens_of_one_file_all_succeed(tmp_path):
@@ -55,6 +56,74 @@ async def test_retention_frees_the_rows(path):
         await store.put("other", 1)
     assert sql(path, "SELECT seq FROM events") == [(8,), (9,)]
     assert sql(path, "SELECT key FROM records") == [("other",)]
+
+
+async def test_a_deleted_stream_is_forgotten_after_a_week(path):
+    async with stores.SQLite(path) as store:
+        await store.append("s", titles(1), batch=("me", 1), marks={"a": ("", "1")})
+        await store.delete_stream("s")
+        sql(path, f"UPDATE streams SET expires_at = expires_at - {TOMBSTONE_MS}")
+        await store.append("other", [])
+    assert sql(path, "SELECT name FROM streams") == [("other",)]
+    assert [sql(path, f"SELECT * FROM {table}") for table in ("writers", "marks", "index_rows")] == [[]] * 3
+
+
+@pytest.mark.parametrize("start", [None, Path(__file__).parent / "formats/1/store.db"])
+async def test_pruning_shrinks_the_file(path, start):
+    if start:
+        shutil.copy(start, path)
+    async with stores.SQLite(path) as store:
+        await store.append("s", [oc.Custom(ROOT, 1, "large", "x" * 10_000)] * 300)
+        await store.prune(2)
+        assert sum(file.stat().st_size for file in path.parent.iterdir()) < 400_000
+
+
+@pytest.mark.parametrize("version", ["1.19.5", "2.2.5"])
+async def test_the_views_have_each_turn_tool_call_and_model_call_once(path, version):
+    events = recorded.events(f"{version}/tools")
+    (turn,), (result,) = recorded.of(events, oc.TurnStarted), recorded.of(events, oc.Result)
+    async with stores.SQLite(path) as store:
+        await store.append("one", events[:-1])
+        assert sql(path, "SELECT status, duration_ms FROM turns") == [("running", None)]
+        await store.append("two", events)
+    assert sql(path, "SELECT turn_id, project, status, duration_ms, input_tokens, output FROM turns") == [
+        (
+            turn.turn_id,
+            turn.directory,
+            "completed",
+            result.duration_ms,
+            result.usage.input_tokens,
+            result.output,
+        )
+    ]
+    ends = {
+        each.tool_use_id: (each.duration_ms, each.is_error) for each in recorded.of(events, oc.ToolResult)
+    }
+    calls = {
+        (each.tool_use_id, each.kind, *ends[each.tool_use_id]) for each in recorded.of(events, oc.ToolUse)
+    }
+    found = sql(path, "SELECT tool_use_id, kind, duration_ms, is_error FROM tool_calls")
+    assert calls and sorted(found) == sorted(calls)
+    assert sql(path, "SELECT project, sum(input_tokens) FROM usage GROUP BY project") == [
+        (turn.directory, result.usage.input_tokens)
+    ]
+
+
+async def test_a_turn_that_a_reader_gave_up_on_shows_how_it_really_ended(path):
+    lost = oc.Result(ROOT, 9, "failed", error=oc.Failure("server_gone", "Away."), turn_id="t")
+    async with stores.SQLite(path) as store:
+        await store.append("s", [oc.TurnStarted(ROOT, 1, "/p", "t"), lost])
+        await store.append("s", [oc.Result(ROOT, 5, "completed", turn_id="t")])
+    assert sql(path, "SELECT status FROM turns") == [("completed",)]
+
+
+@pytest.mark.parametrize("damage", ['\'{"type":"title"}\'', "'two' || char(10) || 'lines'", "x'ff'", "''"])
+async def test_a_damaged_entry_spoils_no_other(path, damage):
+    async with stores.SQLite(path) as store:
+        await store.append("s", titles(1, 2, 3))
+        sql(path, f"UPDATE events SET event = {damage} WHERE seq = 2")
+        first, damaged, last = await logged(store, "s")
+    assert ([first, last], damaged.kind) == (titles(1, 3), "malformed")
 
 
 async def newer(path):
@@ -99,13 +168,18 @@ with open(sys.argv[1] + "-shm", "r+b", buffering=0) as index:
 """
 
 
-async def test_a_reader_waits_while_another_process_recovers_from_a_crash(path):
+async def test_a_reader_waits_while_another_process_recovers_from_a_crash(path, monkeypatch):
+    loop, attempts = asyncio.get_running_loop(), asyncio.Event()
+    pausing = SimpleNamespace(
+        monotonic=time.monotonic, sleep=lambda _: loop.call_soon_threadsafe(attempts.set)
+    )
     async with stores.SQLite(path) as store:
         await store.append("s", titles("a"))
         async with started(sys.executable, "-c", RECOVERING, path, stdin=PIPE) as process:
             await process.stdout.readline()
+            monkeypatch.setattr("opencode_rx.stores.sqlite.connection.time", pausing)
             reading = asyncio.create_task(logged(store, "s"))
-            await asyncio.wait([reading], timeout=0.3)
+            await attempts.wait()
         assert await reading == titles("a")
 
 

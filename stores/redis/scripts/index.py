@@ -30,13 +30,14 @@ end
 )
 
 # Writes only if the rows `checked` still have the values `expected`. `rows` alternates keys and values.
-# It begins with a removal, so that a Redis that is full can still be pruned.
+# A full Redis lets a script go on once it has tried to remove something, so it can still be pruned.
 SWAP = Script(
     "checked expected gone rows",
     """
 for i, value in ipairs(sliced('HMGET', KEYS[1], checked)) do
   if value ~= expected[i] then return 0 end
 end
+redis.call('HDEL', KEYS[1], '')
 sliced('HDEL', KEYS[1], gone)
 sliced('ZREM', KEYS[2], gone)
 sliced('HSET', KEYS[1], rows)
