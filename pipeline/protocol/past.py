@@ -64,6 +64,7 @@ class Pending:
     id: str
     message_id: str | None
     body: Body
+    is_shared: bool = False  # it names no session, and the mapping finds the call that it holds up
 
 
 @define
@@ -107,7 +108,11 @@ class Member:
         1.x goes on listing the asks of an aborted turn, so only those of open messages are raised.
         """
         open_ids = {None, *(self.turns[-1].open_ids if self.turns else ())}
-        asks = [self._frame(ask.body) for ask in self.asks if ask.message_id in open_ids]
+        asks = [
+            Frame(body=ask.body) if ask.is_shared else self._frame(ask.body)
+            for ask in self.asks
+            if ask.message_id in open_ids
+        ]
         return [*asks, self._frame(State(self.busy, frozenset(ask.id for ask in self.asks), polled))]
 
     def _frame(self, body: Body, time: int | None = None) -> Frame:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 from random import Random
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import opencode_rx as oc
 from opencode_rx import testing
 from opencode_rx.testing import Stall, Step, Truth, assert_invariants, tools
+from tests.client import echo_mcp
 from tests.guarantees.proxy import Proxy
 from tests.guarantees.support import collect, now, until, warnings
 from tests.recorded import of, text
@@ -205,3 +207,26 @@ async def test_turns_that_come_and_go_inside_a_gap_reach_a_watcher(opencode):
         (result.status, result.output, result.usage.tokens // 1000) for result in of(watched, oc.Result)
     }
     assert results == {("completed", "Seen", 1), ("completed", "Old session", 3), ("failed", "", 0)}
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_an_mcp_servers_question_that_is_asked_in_a_gap_surfaces(opencode, tmp_path):
+    model, stall = opencode.model, Stall()
+    mcp = {"app": oc.LocalMcp([sys.executable, echo_mcp.__file__, "--ask"])}
+    async with (
+        Proxy(opencode.server.url) as proxy,
+        oc.connect(proxy.url, password=opencode.process.password, directory=tmp_path) as server,
+    ):
+        direct = collect(opencode.server.frames)
+        prompt = model.script(Step(["Calling", stall], tools.call("app_echo")))
+        run = server.run(prompt, mcp=mcp, on_question=lambda ask: {ask.questions[0].id: "Ada"})
+        await stall.reached()
+        proxy.flowing.clear()
+        stall.release()
+        await until(lambda: of(direct, oc.UserInputRequest))
+        proxy.cut()
+        proxy.flowing.set()
+        async with asyncio.timeout(30):
+            events = [event async for event in run]
+    assert_invariants(events)
+    assert "Ada" in of(events, oc.ToolResult)[0].output

@@ -6,7 +6,7 @@ from typing import TypeVar
 import aiohttp
 from yarl import URL
 
-from opencode_rx.client.api.base import Client, Listed, Reject, Reply
+from opencode_rx.client.api.base import Client, FreshRead, Listed, Reject, Reply
 from opencode_rx.client.api.http import Http, segment, unless_missing
 from opencode_rx.client.api.prompts import given
 from opencode_rx.client.api.supplements import Supplements
@@ -54,6 +54,7 @@ class V2Client(Client):
 
     def __init__(self, http: Http, version: str) -> None:
         super().__init__(http, version)
+        self._mcp_forms = FreshRead(self._read_mcp_forms)
         self.catalog = V2Catalog(http)
         self.commands = V2Commands(http)
         self.prompts = V2Prompts(http)
@@ -116,7 +117,12 @@ class V2Client(Client):
             *(Pending(item.id, None, Enqueued(item, item.id)) for item in inbox),
             *(Pending(ask.id, ask.source.message_id if ask.source else None, ask) for ask in permissions),
             *(Pending(form.id, form.source.message_id, FormCreated(form)) for form in forms),
+            *(Pending(form.id, None, FormCreated(form), is_shared=True) for form in await self._mcp_forms()),
         ]
+
+    async def _read_mcp_forms(self) -> list[Form]:
+        """Lists the questions of MCP servers, which the server files under no session."""
+        return await self._get(list[Form], "/api/session/global/form") or []
 
     async def prompt_time(self, session: str, prompt_id: str) -> int | None:
         found = await self._get(Stored, f"{session_path(session)}/message/{segment(prompt_id)}")
