@@ -22,6 +22,7 @@ _HUNK = re.compile(r"^@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@.*\n", re.MULTILINE)
 _MODE = re.compile(r"^(?:old|new|new file|deleted file) mode \d+\n", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")  # `splitlines` would also split at a form feed or a lone CR
 _NEEDS_QUOTES = re.compile(r'["\\\x00-\x1f\x7f]')
+_QUOTED = re.compile(r'"(?=.*\\)(?:[^"\\]|\\[abtnvfr"\\]|\\[0-3][0-7]{2})*"')
 _NO_NEWLINE = "\n\\ No newline at end of file\n"
 _USUAL_MODES = {"added": "new file mode 100644\n", "deleted": "deleted file mode 100644\n", "modified": ""}
 
@@ -68,6 +69,14 @@ def changes_of(reports: Iterable[Sequence[Diff]]) -> tuple[FileChange, ...]:
     return tuple(_change(diff) for diff in diffs if diff)
 
 
+def _is_quoted(path: str) -> bool:
+    """Tells whether git has put a name in quotes, as it does if that has a quote or a control character.
+
+    1.x takes the quoted name for the real one, so it can neither read nor restore that file.
+    """
+    return _QUOTED.fullmatch(path) is not None
+
+
 def _combined(diffs: list[Diff]) -> Diff | None:
     first, last = diffs[0], diffs[-1]
     if first is last:
@@ -89,6 +98,9 @@ def _combined(diffs: list[Diff]) -> Diff | None:
 
 def _change(diff: Diff) -> FileChange:
     status = diff.status
+    if _is_quoted(diff.file) and (diff.patch or "").startswith("Index:"):
+        name = diff.file[1:-1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+        return FileChange(name, status)
     if diff.patch:
         hunks = _hunks(diff.patch)
     elif diff.before is not None and diff.after is not None:
@@ -98,7 +110,10 @@ def _change(diff: Diff) -> FileChange:
         return FileChange(diff.file, status, diff.additions, diff.deletions)
     marks = [line[0] for _, _, lines in hunks for line in lines]
     body = "".join(piece for hunk in hunks for piece in _trimmed(*hunk))
-    patch = _header(diff, status or "modified", has_hunks=bool(body)) + body
+    modes = "".join(_MODE.findall(diff.patch or "")) or _USUAL_MODES[status or "modified"]
+    if not (body or modes):  # 1.x does not say what has changed, which is the file's mode
+        return FileChange(diff.file, status, 0, 0)
+    patch = _header(diff.file, status, modes, has_hunks=bool(body)) + body
     return FileChange(diff.file, status, marks.count("+"), marks.count("-"), patch)
 
 
@@ -166,13 +181,12 @@ def _range(first: int, count: int) -> str:
     return f"{first if count else first - 1},{count}"
 
 
-def _header(diff: Diff, status: FileStatus, has_hunks: bool) -> str:
-    old, new = _quoted(f"a/{diff.file}"), _quoted(f"b/{diff.file}")
-    modes = "".join(_MODE.findall(diff.patch or "")) or _USUAL_MODES[status]
+def _header(path: str, status: FileStatus | None, modes: str, has_hunks: bool) -> str:
+    old, new = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     header = f"diff --git {old} {new}\n{modes}"
     if not has_hunks:
         return header
-    tab = "\t" if " " in diff.file else ""  # it marks the end of a name with spaces
+    tab = "\t" if " " in path else ""  # it marks the end of a name with spaces
     old = "/dev/null" if status == "added" else old + tab
     new = "/dev/null" if status == "deleted" else new + tab
     return f"{header}--- {old}\n+++ {new}\n"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from attrs import frozen
+from attrs import field, frozen
 
 from opencode_rx.client.api.http import Http
 from opencode_rx.protocol.patches import Diff
@@ -19,6 +19,7 @@ class Work:
     ]  # by path from the repository's root: the file's last change, if it is known
     later_prompts: list[str]  # those that a person or a client sent in later turns
     ended: int  # when the last step ended, by the server's clock
+    stuck: list[str] = field(factory=list)  # those of `files` that the server would leave as they are
 
 
 class Actions(ABC):

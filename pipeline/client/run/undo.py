@@ -5,17 +5,23 @@ reports success and restores nothing. We refuse both before anything changes.
 """
 
 import asyncio
+import os
 import posixpath
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from opencode_rx.client.api.actions import Work
 from opencode_rx.client.api.base import Client
-from opencode_rx.errors import RevertError
-from opencode_rx.protocol.patches import Diff
+from opencode_rx.errors import RevertError, ServerError
 
 _FILES_NAMED = 10
 _OVERWRITE = "Nothing was changed. Pass overwrite=True to revert all the same."
+
+
+class _LocalFile(NamedTuple):
+    content: bytes
+    written: int  # milliseconds since 1970
 
 
 async def revert(
@@ -33,6 +39,11 @@ async def revert(
             "repository, and not with `snapshot` turned off in its configuration. Nothing was changed."
         )
     if not overwrite:
+        if work.stuck:
+            message = (
+                f"This OpenCode cannot restore a file with a name like {_named(work.stuck)}. {_OVERWRITE}"
+            )
+            raise RevertError(message, work.stuck)
         if set(work.later_prompts).difference(own_prompts):
             raise RevertError(f"Session {session} has later turns, which would be undone too. {_OVERWRITE}")
         await _refuse_later_edits(client, work)
@@ -41,12 +52,14 @@ async def revert(
 
 async def _refuse_later_edits(client: Client, work: Work) -> None:
     checkout = await client.worktrees.checkout()
+    is_local = client.http.is_local(checkout.root)
     edited, unknown = [], []
     for path, diff in sorted(work.files.items()):
         file = posixpath.join(checkout.root, path)
-        is_intact = await _is_intact(
-            client, Path(file), posixpath.relpath(file, checkout.directory), diff, work
-        )
+        relative = posixpath.relpath(file, checkout.directory)
+        texts = diff.texts() if diff else None
+        local = await asyncio.to_thread(_read, Path(file)) if is_local else None
+        is_intact = await _is_intact(client, relative, texts[1] if texts else None, local, work.ended)
         if is_intact is None:
             unknown.append(path)
         elif not is_intact:
@@ -54,35 +67,38 @@ async def _refuse_later_edits(client: Client, work: Work) -> None:
     if edited:
         raise RevertError(f"Reverting would overwrite later edits to {_named(edited)}. {_OVERWRITE}", edited)
     if unknown:
-        raise RevertError(
-            f"From here we cannot tell whether anyone has edited {_named(unknown)}. {_OVERWRITE}",
-            unknown,
-        )
+        message = f"From here we cannot tell whether anyone has edited {_named(unknown)}. {_OVERWRITE}"
+        raise RevertError(message, unknown)
 
 
-async def _is_intact(client: Client, file: Path, relative: str, diff: Diff | None, work: Work) -> bool | None:
-    """Tells whether a file is as the turn left it, or returns None if there is no way to tell.
+async def _is_intact(
+    client: Client, path: str, left: str | None, local: _LocalFile | None, ended: int
+) -> bool | None:
+    """Tells whether a file is as the turn `left` it, or returns None if there is no way to tell.
 
-    The server's diff gives the text that the turn left. It has none for a binary file, or for a step that
-    was aborted on 1.x. Then only the file's time tells, which we can read if the server's disk is ours.
+    The server's diff has no text for a binary file, or for a step that was aborted on 1.x. Then only the
+    file's time tells, which we can read if the server's disk is ours.
     """
-    texts = diff.texts() if diff else None
-    local = await asyncio.to_thread(_read, file)
-    if local and await client.actions.holds(relative, local[0]):
-        content, modified = local
-        is_unchanged = texts and _as_in_a_patch(content) == _as_in_a_patch(texts[1].encode())
-        return bool(is_unchanged) or (not texts and modified <= work.ended)
-    if texts:
-        return await client.actions.holds(relative, texts[1].encode())
-    if await client.actions.holds(relative, b""):  # it is gone or empty, so there is nothing to lose
-        return True
+    if left is not None and local:
+        return _as_in_a_patch(local.content) == _as_in_a_patch(left.encode())
+    try:
+        if left is not None:
+            return await client.actions.holds(path, left.encode())
+        if local:
+            return local.written <= ended
+        if await client.actions.holds(path, b""):  # it is gone or empty, so there is nothing to lose
+            return True
+    except ServerError as error:
+        if error.status != 500:  # which is how 1.x answers for a file that it cannot show
+            raise
     return None
 
 
-def _read(file: Path) -> tuple[bytes, int] | None:
-    """Returns a file's content, and when it was written in milliseconds, if this machine has it."""
+def _read(file: Path) -> _LocalFile | None:
+    """Reads a file as git sees it: the content of a link is its target. Returns None if there is none."""
     try:
-        return file.read_bytes(), file.stat().st_mtime_ns // 10**6
+        content = os.fsencode(os.readlink(file)) if file.is_symlink() else file.read_bytes()
+        return _LocalFile(content, file.lstat().st_mtime_ns // 10**6)
     except OSError:
         return None
 

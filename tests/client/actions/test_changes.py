@@ -9,6 +9,7 @@ import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.testing import Stall, Step, tools
 from tests.client.actions.repos import FILES, files, git, shell
+from tests.guarantees.proxy import Proxy
 
 RESULTS = op.standard(), op.of_type(oc.Result)
 
@@ -36,6 +37,42 @@ async def test_every_reader_gets_the_same_patches_and_git_applies_them(opencode,
     assert (await server.session(result.session_id).history.pipe(*RESULTS)).changes == result.changes
     git(repo, "apply", "--reverse", input="".join(change.patch for change in result.changes))
     assert files(repo) == FILES
+
+
+async def test_a_turn_in_a_gap_is_repaired_with_its_patches(opencode, server, repo):
+    watched = asyncio.Queue()
+    async with (
+        Proxy(server.url) as proxy,
+        oc.connect(proxy.url, password=opencode.process.password, directory=repo) as watcher,
+    ):
+        watcher.frames.pipe(*RESULTS).subscribe(watched.put_nowait)
+        await watcher.run("Hello")  # by which time the watcher has joined
+        await watched.get()
+        proxy.flowing.clear()
+        result = await server.run(shell(opencode.model, "echo two >> a.txt"))
+        proxy.cut()
+        proxy.flowing.set()
+        assert (await watched.get()).changes == result.changes
+    assert result.changes[0].patch.endswith("+two\n")
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_diffs_that_do_not_come_hold_up_no_other_run_and_cost_only_the_patch(
+    opencode, server, monkeypatch
+):
+    asked, give_up = asyncio.Event(), asyncio.Event()
+
+    async def stuck(*_):
+        asked.set()
+        await give_up.wait()
+        raise oc.ServerError("No diffs today.", 500)
+
+    monkeypatch.setattr("opencode_rx.client.api.v2.supplements.diffs_of", stuck)
+    run = server.run(shell(opencode.model, "echo two >> a.txt"))
+    await asked.wait()
+    assert (await server.run("Hello")).status == "completed"
+    give_up.set()
+    assert ((await run).status, summary(await run)) == ("completed", [("a.txt", None, None, None)])
 
 
 async def test_each_turn_has_only_its_own_changes(opencode, server):
@@ -79,6 +116,10 @@ async def test_a_turn_that_ends_with_its_edit_waits_for_the_patch(opencode, serv
     assert summary(await server.run("Go on", session=run.session_id)) == [("b.txt", "deleted", 0, 1)]
 
 
+async def test_a_file_that_came_and_went_is_no_change(opencode, server):
+    assert (await server.run(shell(opencode.model, "echo x > gone", "rm gone"))).changes == ()
+
+
 async def test_a_subagents_changes_are_its_parents(opencode, server):
     model = opencode.model
     result = await server.run(model.script(Step("", tools.subagent(shell(model, "rm b.txt"))), "Done."))
@@ -94,6 +135,6 @@ async def test_a_running_shell_shows_the_end_of_its_output(opencode, server, rep
     run = server.run(shell(opencode.model, f"{first}; until [ -e go.log ]; do sleep 0.05; done; echo last"))
     async for event in run:
         if isinstance(event, oc.ToolOutput) and event.output.endswith(end):
-            assert len(event.output) <= 32_768
+            assert len(event.output) <= 16_384
             (repo / "go.log").touch()
     assert (await run).status == "completed"

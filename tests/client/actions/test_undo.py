@@ -5,7 +5,7 @@ import pytest
 import opencode_rx as oc
 from opencode_rx.client.run import undo
 from opencode_rx.testing import Stall, Step, tools
-from tests.client.actions.repos import FILES, files, shell
+from tests.client.actions.repos import FILES, files, git, shell
 
 EDITS = "echo two >> a.txt; rm b.txt; echo new > 'sub/é #1?.txt'; touch empty"
 
@@ -69,6 +69,26 @@ async def test_a_binary_file_is_judged_by_its_time(opencode, server, repo, disk)
         await touched.revert()
     await untouched.revert(overwrite=disk == "remote")
     assert files(repo).keys() - FILES.keys() == {"two.bin"}
+
+
+async def test_links_modes_and_text_in_any_encoding_are_reverted(opencode, server, repo):
+    line = (
+        r"ln -s a.txt link; chmod +x b.txt; printf 'caf\351\r\n' >> a.txt; printf '\357\273\277' > sub/c.txt"
+    )
+    run = await finished(server.run(shell(opencode.model, line)))
+    await run.revert()
+    assert git(repo, "status", "--short") == ""
+
+
+async def test_a_file_with_a_quote_in_its_name_is_restored_or_refused(opencode, server, repo):
+    run = await finished(server.run(shell(opencode.model, """echo new > 'é"quote'""")))
+    assert [change.path for change in (await run).changes] == ['é"quote']
+    if opencode.major == 1:
+        with pytest.raises(oc.RevertError, match="cannot restore"):
+            await run.revert()
+    else:
+        await run.revert()
+        assert files(repo) == FILES
 
 
 async def test_an_aborted_run_is_reverted(opencode, server, repo):

@@ -48,14 +48,16 @@ class V1Actions(Actions):
         root = (await self._http.read(Paths, "/path")).worktree
         starts = [part for message in undone for part in message.parts if part.type == "step-start"]
         first_turn = turns(session, undone)[0].ids
+        files = _last_changes(undone, root)
         return Work(
             first=prompt_id,
             recorded=all(part.snapshot for part in starts),
-            files=_last_changes(undone, root),
+            files=files,
             later_prompts=[
                 each.info.id for each in undone if _is_typed(each) and each.info.id not in first_turn
             ],
             ended=max(each.info.time.completed or each.info.time.created or 0 for each in undone),
+            stuck=[path for path in files if path[0] == path[-1] == '"'],  # git has quoted the name
         )
 
     async def revert(self, session: str, work: Work) -> None:
