@@ -1,6 +1,8 @@
 import asyncio
 import json
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.cli.turn import play
 from opencode_rx.client.launch_options import LaunchOptions
 from opencode_rx.client.options import AT_LAUNCH, Options
+from opencode_rx.client.server import Server
 
 
 @click.command()
@@ -20,6 +23,8 @@ from opencode_rx.client.options import AT_LAUNCH, Options
 @click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
 @click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
 @click.option("--session", metavar="ID", help="Continue this session.")
+@click.option("--fork", is_flag=True, help="Continue a copy of that session, and leave it as it is.")
+@click.option("--worktree", is_flag=True, help="Work in a fresh git worktree, and save the work on a branch.")
 @flags.flags
 @json_option
 @store_options
@@ -32,6 +37,8 @@ def run(
     store: str | None,
     stream: str | None,
     session: str | None,
+    fork: bool,
+    worktree: bool,
     **given: Any,
 ) -> None:
     """Run one turn on PROMPT. The exit status is 0 only if it completed.
@@ -42,6 +49,12 @@ def run(
         raise click.UsageError("Missing argument 'PROMPT'.")
     if url and binary:
         raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
+    if fork and not session:
+        raise click.UsageError("--fork copies a session: name it with --session.")
+    if worktree and session:
+        raise click.UsageError(
+            "A session stays in its own directory, so --worktree cannot go with --session."
+        )
     options = flags.options(**given)
     if url and (fixed := [name for name in AT_LAUNCH if name in options]):
         flag = "--" + fixed[0].replace("api_key", "api_key_env").replace("_", "-")
@@ -54,11 +67,24 @@ def run(
             connect(url, directory=directory) if url else launch(directory or ".", binary=binary, **settings)
         )
         async with store_sinks(store, stream) as more, opening as server:
-            return await play(
-                server, prompt or "", *_outputs(as_json, options), *more, session=session, **options
-            )
+            continued = (await server.session(session).fork()).id if session and fork else session
+            async with _in_worktree(server) if worktree else nullcontext(server) as place:
+                outputs = _outputs(as_json, options)
+                return await play(place, prompt or "", *outputs, *more, session=continued, **options)
 
     sys.exit(asyncio.run(turn()))
+
+
+@asynccontextmanager
+async def _in_worktree(server: Server) -> AsyncIterator[Server]:
+    """Gives a worktree, and afterwards says where its work is, even if the turn has failed."""
+    tree = None
+    try:
+        async with server.worktree() as tree:
+            yield tree
+    finally:
+        if tree and tree.branch:
+            click.echo(f"The work is on the branch {tree.branch}.", err=True)
 
 
 def _outputs(as_json: bool, options: dict[str, Any]) -> list[Sink]:
