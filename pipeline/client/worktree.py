@@ -12,7 +12,7 @@ import posixpath
 import secrets
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from attrs import define
@@ -58,9 +58,10 @@ async def open_worktree(project: Project) -> AsyncIterator[tuple[Project, Saved]
     try:
         yield tree, saved
     finally:
-        try:
+        with suppress(ServerError):  # if the server is gone, the work must be saved all the more
             for loaded in {tree, project.within(root)}:
                 await loaded.release()
+        try:
             async with project.projects.git_lock:
                 saved.branch = await asyncio.to_thread(_save, root, checkout.root, f"opencode/{name}")
                 await worktrees.remove(root)

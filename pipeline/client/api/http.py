@@ -61,6 +61,8 @@ class Http(ABC):
         within: float | None = READ_WITHIN,
     ) -> Response:
         """Sends a request. It fails if the server is silent for `within` seconds."""
+        if self.pool.closed:
+            raise ServerError(f"The connection to {self.url} is closed: its `async with` block has ended.")
         params = {key: value for key, value in {**self.place, **query}.items() if value is not None}
         data = None if body is None else aiohttp.JsonPayload(body, dumps=json.dumps)
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=within)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from opencode_rx.client.api.actions import Work
 from opencode_rx.client.api.base import Client
+from opencode_rx.client.run.background import tree_of
 from opencode_rx.errors import RevertError, ServerError
 
 _FILES_NAMED = 10
@@ -28,8 +29,11 @@ async def revert(
     client: Client, session: str, prompt_id: str, *, overwrite: bool, own_prompts: Collection[str] = ()
 ) -> None:
     """Puts the files and the conversation back to before a prompt. `own_prompts` came with it, in one run."""
-    if session in await client.busy():
-        raise RevertError(f"Session {session} is in the middle of a turn. Wait for it, or abort it first.")
+    at_work = {*await client.busy(), *(await client.shells()).values()}
+    if at_work and not at_work.isdisjoint(await tree_of(client, session)):
+        raise RevertError(
+            f"Session {session} is still at work, perhaps in the background. Nothing was changed."
+        )
     work = await client.actions.work_since(session, prompt_id)
     if work is None:
         raise RevertError(f"Session {session} has no prompt {prompt_id}. It may have been reverted already.")

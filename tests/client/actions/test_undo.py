@@ -137,3 +137,13 @@ async def test_a_run_that_is_under_way_is_not_reverted(opencode, server):
         await run.revert()
     stall.release()
     assert (await run).output == "One two"
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_a_command_in_the_background_prevents_a_revert_until_its_session_is_deleted(opencode, server):
+    call = tools.call("shell", command="sleep 60", background=True)
+    run = await finished(server.run(opencode.model.script(Step("", call), "Started.")))
+    with pytest.raises(oc.RevertError, match="still at work"):
+        await run.revert()
+    await server.session(run.session_id).delete()
+    assert (await server.request("GET", "/api/shell"))["data"] == []

@@ -1,6 +1,7 @@
 """A worktree is ready at once, is gone afterwards, and loses no work."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,18 @@ async def test_a_worktree_that_a_branch_cannot_hold_stays_with_a_warning(server,
     assert files(inner) == FILES
     assert f"{tree.directory} stays" in caplog.text
     git(repo, "worktree", "remove", "--force", "--force", tree.directory)
+
+
+async def test_work_is_saved_even_if_the_connection_has_closed(opencode, repo, caplog):
+    async with AsyncExitStack() as outliving:
+        async with oc.connect(
+            opencode.server.url, password=opencode.process.password, directory=repo
+        ) as server:
+            tree = await outliving.enter_async_context(server.worktree())
+        Path(tree.directory, "a.txt").write_text("late\n")
+    assert git(repo, "show", f"{tree.branch}:a.txt") == "late\n"
+    assert "is closed" in caplog.text
+    git(repo, "worktree", "remove", tree.directory)
 
 
 async def test_outside_git_there_is_no_worktree(opencode):
