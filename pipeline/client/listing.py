@@ -1,5 +1,6 @@
 """The list of a server's sessions, as rows."""
 
+import os
 import time
 from collections import defaultdict
 
@@ -20,7 +21,7 @@ async def list_sessions(client: Client, since: int | None, directory: str | None
         children[session.info.parent_id].append(session)
     roots = children[None]
     if directory is not None:
-        spellings = {directory, await client.within(directory).real_directory()}
+        spellings = await _spellings(client, directory, {root.info.directory or "" for root in roots})
         roots = [root for root in roots if root.info.directory in spellings]
 
     trees = [_tree(root, children) for root in roots]
@@ -28,6 +29,14 @@ async def list_sessions(client: Client, since: int | None, directory: str | None
     trees.sort(key=_last, reverse=True)
     statuses = _Statuses(client)
     return [_row(tree, client.http.url, await statuses.of(tree)) for tree in trees]
+
+
+async def _spellings(client: Client, directory: str, listed: set[str]) -> set[str]:
+    """Returns the names under which the server may have stored `directory`. Only 1.x resolves links."""
+    if client.http.is_local(directory):
+        real = os.path.realpath(directory)
+        return {name for name in listed if name and os.path.realpath(name) == real}
+    return {directory, await client.within(directory).real_directory() or directory}
 
 
 class _Statuses:

@@ -109,7 +109,7 @@ class Server:
         start = None if since is None else to_millis(since)
         return await list_sessions(self._project.client, start, os.fspath(directory) if directory else None)
 
-    async def request(self, method: str, path: str, json: object = None, **query: str | int | None) -> Any:
+    async def request(self, method: str, path: str, /, json: object = None, **query: str | int | None) -> Any:
         """Calls any route of the server, with our address, password and directory, and returns its JSON.
 
         `json` is the body, and the keyword arguments are the query. An empty answer is None, and one that
@@ -123,6 +123,7 @@ class Server:
         if not (isinstance(path, str) and path.startswith("/")):
             raise OptionError(f"A route's path begins with a slash, unlike {path!r}.")
         http = self._project.client.http
+        query |= {name: str(value).lower() for name, value in query.items() if isinstance(value, bool)}
         response = await http.fetch(method, path, json, query, within=None)
         if response.content and response.content_type not in ("application/json", "text/html"):
             return response.content

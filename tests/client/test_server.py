@@ -25,6 +25,8 @@ async def test_sessions_lists_the_roots_of_all_projects_with_their_subagents_spe
     assert (second.id, second.usage.tokens) == (here.session_id, 3150)
     assert second.started <= second.last <= newest.last
     assert await server.sessions(directory=tmp_path) == [newest]
+    assert await server.sessions(directory=f"{tmp_path}/") == [newest]
+    assert second in await server.sessions(directory=tmp_path / "link")
     assert await server.sessions(since=newest.last + 60_000) == []
 
 
@@ -55,6 +57,9 @@ async def test_request_reaches_any_route_in_our_directory(opencode, tmp_path):
     server = opencode.server.within(tmp_path)
     place = await server.request("GET", "/path" if opencode.major == 1 else "/api/location")
     assert place["directory"] == str(tmp_path)
+    (tmp_path / "file").touch()
+    route = "/file" if opencode.major == 1 else "/api/fs/list"
+    assert "'file'" in str(await server.request("GET", route, path=".", unknown=True))
     with pytest.raises(oc.ServerError, match="/nothing") as caught:
         await server.request("GET", "/nothing")
     assert caught.value.status == 404
