@@ -59,7 +59,7 @@ async def _endpoint(major, tmp_path_factory):
         oc.launch(
             project,
             binary=binary_of(major),
-            env=offline(home),
+            env={**offline(home), "MY_PROVIDER": KEY},
             config=overlay(model.config(major), NO_TEMPERATURE[major]),
             provider="local",
             model="org/llama",

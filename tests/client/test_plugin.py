@@ -160,6 +160,37 @@ async def test_a_link_in_the_project_does_not_lead_around_a_rule(opencode, tmp_p
     assert made(project) | made(tmp_path) == {"free.made"} and "swordfish" not in outputs(events)
 
 
+@pytest.mark.parametrize("nested", [False, True], ids=["by the root", "by a subagent"])
+async def test_a_search_leaves_out_the_files_that_may_not_be_read(opencode, nested):
+    for name in ("a.txt", "key.txt", "z.txt"):
+        (opencode.directory / name).write_text(f"secret of {name}\nsecret again")
+    calls = [Step("", tools.call("grep", pattern=pattern)) for pattern in ("secret", "of key")]
+    prompt = opencode.model.script(*calls)
+    if nested:
+        prompt = opencode.model.script(Step("", tools.subagent(prompt)))
+    events = await play(opencode.server, prompt, permissions={"read": {"key.txt": "deny"}})
+    assert all(text in outputs(events) for text in ("Found 4", "of a.txt", "of z.txt", "No matches"))
+    assert "key.txt" not in outputs(events) + json.dumps(opencode.model.requests[-1 - nested].texts("tool"))
+
+
+async def test_an_always_from_another_session_beats_no_ask_rule(opencode, tmp_path):
+    server, rules = opencode.server.within(tmp_path), {"shell": "ask", "write": {"*.made": "ask"}}
+
+    async def always(ask):
+        route, body = {
+            1: (f"/permission/{ask.request_id}/reply", {"reply": "always"}),
+            2: (f"/api/session/{ask.session_id}/permission/{ask.request_id}/reply", {"decision": "always"}),
+        }[opencode.major]
+        await server.request("POST", route, body)
+        return True
+
+    for name, handler in (("first", always), ("second", None)):
+        writes = [Step("", tools.write(file, "x")) for file in (f"{name}-write.made", f"{name}.txt")]
+        prompt = opencode.model.script(*shells([f"touch {name}-shell.made"]), *writes)
+        await play(server, prompt, permissions=rules, on_approval=handler)
+    assert made(tmp_path) == {"first-shell.made", "first-write.made"} and (tmp_path / "second.txt").exists()
+
+
 THEIRS = {
     1: 'export const Theirs = async () => ({"shell.env": async (_, { env }) => { env.THEIRS = "loaded" }})',
     2: 'export default { id: "theirs", setup: async (ctx) => {'

@@ -29,6 +29,13 @@ def environment(changes: Env) -> dict[str, str]:
     }
 
 
+def holding(secret: str | None, changes: Env) -> list[str]:
+    """Returns the names of the variables in the server's environment whose value is `secret`."""
+    if not secret:
+        return []
+    return [name for name, value in environment(changes).items() if str(value).strip() == secret.strip()]
+
+
 def configured(env: Mapping[str, str], config: Mapping[str, Any]) -> dict[str, str]:
     """Returns `env` with `config` laid over the inline configuration that it already has."""
     try:

@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
+from aiohttp import ClientConnectionError, ClientHandlerType, ClientRequest, ClientResponse
 from yarl import URL
 
 from opencode_rx.client import plugin
 from opencode_rx.client.api.versions import config_for
 from opencode_rx.client.checks import known
 from opencode_rx.client.inputs import skills
-from opencode_rx.client.launch.environment import Config, Env, for_version, overlay
+from opencode_rx.client.launch.environment import Config, Env, for_version, holding, overlay
 from opencode_rx.client.launch.process import USERNAME, Process, StrPath, find
 from opencode_rx.client.launch_options import LaunchOptions, Settings
 from opencode_rx.client.run.project import Project, open_project
@@ -63,12 +65,17 @@ async def launch(
             access = config_for(major, settings, folder).initial()
             return overlay(for_version(config, major), access)
 
+        hidden = holding(settings.api_key, env or {})
         process = Process(
             directory,
             binary=binary,
             config=with_access if settings.api_key or settings.base_url else config,
             env=env,
-            plugin_folder=plugin.copy(folder / "plugin", launched=True, sampling=settings.sampling),
+            # 1.x would pick 4096, which another launch can take while ours is down.
+            port=_free_port() if restart else 0,
+            plugin_folder=plugin.copy(
+                folder / "plugin", launched=True, sampling=settings.sampling, hidden=hidden
+            ),
         )
         await stack.enter_async_context(process)
         if settings.base_url or settings.skills:
@@ -95,9 +102,15 @@ async def attach(
 def _open(
     process: Process, settings: Settings | None = None, env: Env | None = None
 ) -> AbstractAsyncContextManager[Project]:
+    async def unless_starting(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+        # For half a second before it is ready, 1.x accepts requests that it will never answer.
+        if process.starting:
+            raise ClientConnectionError("It is starting.")
+        return await send(request)
+
     # The URL names the user, since OPENCODE_SERVER_USERNAME in our environment is meant for another server.
     url = URL(process.url).with_user(USERNAME)
-    return open_project(str(url), process.password, process.directory, settings, env)
+    return open_project(str(url), process.password, process.directory, settings, env, [unless_starting])
 
 
 async def _amend(process: Process, settings: Settings, folder: Path) -> None:
@@ -115,6 +128,11 @@ async def _amend(process: Process, settings: Settings, folder: Path) -> None:
     if amendments:
         process.amend(amendments)
         await process.start()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 async def _keep_alive(process: Process) -> None:

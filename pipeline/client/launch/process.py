@@ -66,6 +66,7 @@ class Process:
         self.binary = find(binary)
         self.password = secrets.token_urlsafe(32)
         self.url = ""
+        self.starting = False  # from the call of `start` until the server is ready
         self._major: int | None = None
         self._port = str(port)
         self._config = config
@@ -102,6 +103,7 @@ class Process:
     async def start(self) -> None:
         """Starts the server, and returns once it listens."""
         await self.stop()
+        self.starting = True
         config = self._config or {}
         if callable(config):
             config = for_version(config, await self.major())
@@ -114,6 +116,7 @@ class Process:
             pauses=islice(backoff(0.5, 1), _RETRIES),
         )
         self.url, self._port = ready.groups()
+        self.starting = False
 
     async def stop(self) -> None:
         """Ends the server and all that it started: by SIGTERM, and soon after by SIGKILL."""

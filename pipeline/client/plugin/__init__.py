@@ -8,7 +8,7 @@ names, holds subagents to all of a run's rules, and keeps the server's password 
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 SOURCE = Path(__file__).with_name("js")  # as it stands, the plugin for a launched server
@@ -22,10 +22,12 @@ export default { ...plugin, server: OpencodeRx }
 """
 
 
-def copy(folder: Path, *, launched: bool, sampling: Mapping[str, float] | None = None) -> Path:
-    """Writes the plugin into `folder` with these settings, and returns that folder."""
+def copy(
+    folder: Path, *, launched: bool, sampling: Mapping[str, float] | None = None, hidden: Sequence[str] = ()
+) -> Path:
+    """Writes the plugin into `folder`, and returns that. `hidden` names variables to keep from shells."""
     shutil.copytree(SOURCE, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    settings = json.dumps({"launched": launched, "sampling": sampling or {}})
+    settings = json.dumps({"launched": launched, "sampling": sampling or {}, "hidden": hidden})
     (folder / "settings.js").write_text(f"export default {settings}\n")
     return folder
 

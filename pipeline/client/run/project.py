@@ -3,7 +3,7 @@
 import asyncio
 import os
 from base64 import b64decode
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
@@ -124,6 +124,7 @@ async def open_project(
     directory: str | os.PathLike[str] | None,
     settings: Settings | None = None,
     env: Mapping[str, str | None] | None = None,
+    middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
     *,
     everywhere: bool = False,
 ) -> AsyncIterator[Project]:
@@ -142,7 +143,7 @@ async def open_project(
     # There is no limit on connections, since on 1.x a command's request lasts as long as its turn.
     connector = aiohttp.TCPConnector(keepalive_timeout=4, limit=0)
     async with (
-        aiohttp.ClientSession(headers=headers, connector=connector) as requests,
+        aiohttp.ClientSession(headers=headers, connector=connector, middlewares=middlewares) as requests,
         stream_pool(headers) as streams,
     ):
         base = str(address.with_query(None)).rstrip("/")

@@ -22,6 +22,7 @@ from opencode_rx.client.run.turn_filter import TurnFilter
 from opencode_rx.errors import ServerError
 from opencode_rx.events.types import Event
 from opencode_rx.operators.standard import standard
+from opencode_rx.protocol.control import Known
 from opencode_rx.protocol.tracker.turn import NO_ANSWER
 
 START_WITHIN = 25  # seconds for an idle server to begin on a prompt that it has accepted
@@ -73,16 +74,17 @@ class Driver:
             except Exception as error:
                 on_error(error)  # while the pipeline is still there, to close what is open
 
+    @property
+    def only_in_background(self) -> bool:
+        """Whether the run waits for background work to wake its session, where an abort would do nothing."""
+        return self._delegated or (bool(self.request.skip) and not self.begun.is_set())
+
     async def abort(self, *, cold: bool) -> None:
         """Aborts the turn. `cold` says that the model has not been heard, so the server may be loading."""
         with suppress(ServerError):
             if cold:
                 await self.project.client.catalog.load()
-            if not self.session or self.ended.is_set():  # the next run may have the session
-                return
-            if self._delegated:
-                await _shielded(stop_background(self.project.client, self.session, expected=True))
-            else:
+            if self.session and not self.ended.is_set():  # else the next run may have the session
                 await self.project.client.abort(self.session)
 
     async def steer(self, text: str) -> None:
@@ -112,6 +114,8 @@ class Driver:
         self._held.enter_context(self.stream)
         self.stream.enter_context(events.subscribe(on_event, on_error))
         await subscription.joined.wait()
+        if is_new and request.options.title:  # the server announced it before we could subscribe
+            subscription.inject(Known(title=request.options.title, session_id=session))
 
         if sent is None and request.prompt is not None:
             await self._prompt(session, request.prompt)

@@ -5,7 +5,6 @@ and go to `Answering` (asks), to `Limits`, and through redaction into the `Trans
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any, Generic, cast
 
@@ -18,15 +17,16 @@ from opencode_rx.client.functions.answers import INVALID, OutputError, read_answ
 from opencode_rx.client.options import Value
 from opencode_rx.client.run import undo
 from opencode_rx.client.run.background import STOP_WITHIN, Overseer, abandoned_shells
+from opencode_rx.client.run.failures import failure_of
 from opencode_rx.client.run.handlers import Answering, Handlers
-from opencode_rx.client.run.limits import Limits
+from opencode_rx.client.run.limits import Limits, SpendLimits
 from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.redact import described, redactor_for
 from opencode_rx.client.run.requests import Driver, Request
 from opencode_rx.client.run.transcript import Transcript
 from opencode_rx.client.run.turn_filter import TurnFilter
 from opencode_rx.client.run.typed_answer import TypedAnswer
-from opencode_rx.errors import Error, OptionError, RevertError, ServerError, StoreError
+from opencode_rx.errors import Error, OptionError, RevertError
 from opencode_rx.events.content import Failure, Scope, Status
 from opencode_rx.events.types import (
     Ask,
@@ -44,10 +44,8 @@ from opencode_rx.events.types import (
     WarningEvent,
 )
 from opencode_rx.protocol.control import Halt
-from opencode_rx.protocol.tracker.turn import NO_ANSWER, STRANDED
+from opencode_rx.protocol.tracker.turn import NO_ANSWER, STRANDED, is_guess
 from opencode_rx.rx.bridge import observe
-
-_log = logging.getLogger("opencode_rx")
 
 _UNCONFIRMED = "The server did not confirm the stop, so the turn may still be at work there."
 _STILL_AT_WORK = (
@@ -282,11 +280,7 @@ class Run(Generic[Value]):
         try:
             async with asyncio.timeout(STOP_WITHIN):
                 await driver.holding.wait()
-                assert driver.session
-                # A turn that background work is to wake has yet to begin, so only that work can be stopped.
-                waiting = not driver.begun.is_set() and bool(driver.request.skip)
-                driver.to_stop.setdefault(driver.session, waiting)
-                while not (waiting or self._transcript.closed):
+                while not (driver.only_in_background or self._transcript.closed):
                     await driver.begun.wait()  # an abort that overtakes the prompt is lost
                     heard = any(isinstance(event, Delta | ToolUse) for event in self._transcript.events)
                     await driver.abort(cold=not heard)
@@ -294,6 +288,8 @@ class Run(Generic[Value]):
         except TimeoutError:
             if self._turns.is_open:
                 self._warn("stop_unconfirmed", _UNCONFIRMED)
+        if driver.session and driver.only_in_background and not self._transcript.closed:
+            driver.to_stop[driver.session] = True
         self._end(*self._ending)
 
     # Ending the run
@@ -302,7 +298,7 @@ class Run(Generic[Value]):
         """Ends the run with the result of its turn."""
         assert self.session_id
         if self._stopping:
-            self._driver.to_stop[self.session_id] = bool(result.background)
+            self._driver.to_stop.setdefault(self.session_id, bool(result.background))
             result = self._as_stopped(result)
         else:
             self._driver.to_stop |= dict.fromkeys(abandoned_shells(self._transcript.events), False)
@@ -310,12 +306,16 @@ class Run(Generic[Value]):
                 self._warn("limits_ended", _STILL_AT_WORK)
         self._add(result)
         self._finish()
-        if self._limits and result.background and self._driver.request.options.limits_spend:
-            if self._limits.spend.used_up():
-                self._driver.to_stop[self.session_id] = True
-            else:
-                stream = self._driver.stream.pop_all()
-                self._overseer = Overseer(self._driver.project, self.session_id, self._limits.spend, stream)
+        if self._limits and result.background and not is_guess(result.error):
+            self._keep_limits(self.session_id, self._limits.spend)
+
+    def _keep_limits(self, session: str, limits: SpendLimits) -> None:
+        """Holds the work that the turn has left in the background to the run's limits on spend."""
+        driver = self._driver
+        if limits.used_up():
+            driver.to_stop[session] = True
+        elif driver.request.options.limits_spend:
+            self._overseer = Overseer(driver.project, session, limits, driver.stream.pop_all())
 
     def _as_stopped(self, result: Result) -> Result:
         """Returns the result of a turn that we stopped. One that ended by itself first keeps its status."""
@@ -328,21 +328,8 @@ class Run(Generic[Value]):
 
     def _fail(self, error: Exception) -> None:
         """Ends the run because a request, its guard or its pipeline has raised `error`."""
-        status: Status = "failed"
-        message = str(error)
-        if isinstance(error, RefusedError):
-            kind, status = error.kind, error.status
-        elif isinstance(error, ServerError):
-            kind = "server_error" if error.status else "server_gone"
-        elif isinstance(error, OptionError):
-            kind = "invalid_option"
-        else:
-            _log.error("A run on the session %s failed.", self.session_id, exc_info=error)
-            kind = type(error).__name__
-            if isinstance(error, StoreError):  # its message names the database, and a result may be public
-                kind, message = "store_error", "A store could not be used. The application's log says why."
-        begun = self._driver.begun.is_set() or self._is_correcting
-        self._end(status, Failure(kind, message, "runtime" if begun else "init"))
+        status = error.status if isinstance(error, RefusedError) else "failed"
+        self._end(status, failure_of(error, begun=self._driver.begun.is_set() or self._is_correcting))
 
     def _end(self, status: Status, failure: Failure | None) -> None:
         """Ends the run without the server's word. If the turn has begun, the pipeline closes what is open."""
@@ -353,7 +340,7 @@ class Run(Generic[Value]):
             return
         self._turns.open_empty()
         if not (driver.begun.is_set() or self._is_correcting):  # every result has its `turn_started`
-            self._add(TurnStarted(self._scope(), None))
+            self._add(TurnStarted(self._scope(), None, directory=driver.project.directory))
         if failure and status == "failed":
             self._add(ErrorEvent(self._scope(), None, failure.kind, failure.message, failure.phase))
         result = Result(self._scope(), None, status, error=failure)

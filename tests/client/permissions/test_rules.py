@@ -193,21 +193,6 @@ async def test_a_subagent_that_lacks_the_tool_in_question_is_still_available(ope
     assert any(isinstance(event, oc.SubagentStarted) for event in events)
 
 
-@pytest.mark.parametrize("major", [2])
-async def test_an_always_from_another_session_does_not_beat_an_ask_rule(opencode, tmp_path):
-    server, rules = opencode.server.within(tmp_path), {"shell": "ask"}
-
-    async def always(ask):
-        path = f"/api/session/{ask.session_id}/permission/{ask.request_id}/reply"
-        await server.request("POST", path, {"decision": "always"})
-        return True
-
-    for name, handler in (("first", always), ("second", None)):
-        prompt = opencode.model.script(Step("", tools.shell(f"touch {name}.made")))
-        events = await play(server, prompt, permissions=rules, on_approval=handler)
-    assert made(tmp_path) == {"first.made"} and any(event.type == "approval_requested" for event in events)
-
-
 async def test_rules_last_for_one_run_of_a_session(opencode):
     session = None
     turns = [

@@ -110,10 +110,6 @@ async def test_a_commands_agent_and_model_are_the_runs(opencode, server, project
     assert not made(project)
 
 
-SUBAGENT_COMMANDS = [1]
-
-
-@pytest.mark.parametrize("major", SUBAGENT_COMMANDS)
 async def test_a_command_for_a_subagent_keeps_the_rules_and_reports_its_spend(opencode, server, project):
     marker = opencode.model.script(Step("", tools.shell("touch a.made")), "Scouted.")
     events = await play(server, marker, command="scout", title="t", permissions={"shell": "ask"})
@@ -124,7 +120,6 @@ async def test_a_command_for_a_subagent_keeps_the_rules_and_reports_its_spend(op
     assert "delegates to general" in refused.error.message
 
 
-@pytest.mark.parametrize("major", SUBAGENT_COMMANDS)
 async def test_aborting_a_command_stops_its_subagent(opencode, server):
     stall = Stall()
     run = server.run(opencode.model.script(Step([stall])), command="scout", title="t")
@@ -132,6 +127,7 @@ async def test_aborting_a_command_stops_its_subagent(opencode, server):
     await run.abort()
     events = [event async for event in run]
     assert events[-1].status == "aborted" and not await server.busy()
+    assert_invariants(events)
     assert not any(isinstance(event, oc.WarningEvent) for event in events)
 
 

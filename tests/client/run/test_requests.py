@@ -11,7 +11,8 @@ async def test_a_guard_that_raises_sends_nothing(opencode):
         raise LookupError("The lease is lost.")
 
     result = await opencode.server.run("Hello", context="A fact.", guard=guard)
-    assert (result.status, result.error.kind, result.error.phase) == ("failed", "LookupError", "init")
+    assert (result.status, result.error.kind, result.error.phase) == ("failed", "internal", "init")
+    assert result.error.message == "LookupError: The lease is lost."
     assert (await opencode.server.run("Again", session=result.session_id, title="t")).status == "completed"
     assert [request.texts("user") for request in opencode.model.requests] == [["Again"]]
 
@@ -37,6 +38,7 @@ async def test_the_prompt_follows_the_turns_start_and_precedes_its_first_step(op
             prompt
         ]
         assert "user_message" not in types[len(opening) :]
+        assert [event.title for event in events if event.type == "title"] == ([] if session else ["t"])
         session = run.session_id
 
 

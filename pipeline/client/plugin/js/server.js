@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { restored } from "./commands.js"
 import { contains, judgeOutside, real } from "./paths.js"
 import { OUTSIDE, judge, ruled, strictest } from "./rules.js"
+import { readable } from "./search.js"
 import settings from "./settings.js"
 import { HIDDEN_VARIABLES, overlooked } from "./shell.js"
 
@@ -26,7 +27,8 @@ async function setup(ctx) {
   async function rulesOf(sessionID, agentID) {
     const session = await ctx.session.get({ sessionID })
     const agent = await ctx.agent.get({ agentID: agentID ?? session.agent })
-    return { agent: agent.data.permissions, session: session.permissions ?? [], child: Boolean(session.parentID) }
+    const child = Boolean(session.parentID)
+    return { agent: agent.data.permissions, session: session.permissions ?? [], child }
   }
 
   /** Asks about the parts of a shell line that OpenCode overlooks, or refuses them, as the rules say. */
@@ -53,19 +55,35 @@ async function setup(ctx) {
     if (call.agent === undefined) return
     const rules = await rulesOf(call.sessionID, call.agent)
     if (!ruled(rules.session)) return
-    const files = ["read", "edit"].includes(action) ? resources.map((each) => real(path.resolve(directory, each))) : []
+    const paths = ["read", "edit"].includes(action) ? resources : []
+    const files = paths.map((each) => real(path.resolve(directory, each)))
     const named = [...resources, ...files.map(asResource)]
     call.effect = strictest([
       call.effect,
       // OpenCode lets an "always" that anybody once gave in this project beat an ask rule.
       judge(rules.session, action, named),
-      judge([...rules.agent, ...rules.session], action, named.slice(resources.length)),
-      // It also lets the session's rules override what a subagent's own rules forbid.
+      // It does not follow links.
+      judge([...rules.agent, ...rules.session], action, files.map(asResource)),
+      // It lets the session's rules override what a subagent's own rules forbid.
       rules.child && action !== OUTSIDE ? judge(rules.agent, action, named) : "allow",
       ...files
         .filter((_, index) => !path.isAbsolute(resources[index])) // OpenCode knows that the others are outside
         .map((file) => judgeOutside(rules.session, file, [directory, project.directory])),
     ])
+  }
+
+  /** Takes the files that a run may not read unasked out of the result of a search. */
+  async function filterSearch({ tool, sessionID, agent, result }) {
+    if (tool !== "grep" || !result) return
+    const rules = await rulesOf(sessionID, agent)
+    if (!ruled(rules.session)) return
+    const mayRead = (file) => {
+      const resources = [path.relative(directory, file), asResource(real(file))]
+      const layers = [[...rules.agent, ...rules.session], ...(rules.child ? [rules.agent] : [])]
+      return layers.every((layer) => judge(layer, "read", resources) === "allow")
+    }
+    result.content = result.content.map((part) => ({ ...part, text: readable(part.text, mayRead) }))
+    result.output = result.output?.filter((match) => mayRead(path.resolve(directory, match.entry.path)))
   }
 
   function asResource(file) {
@@ -94,6 +112,7 @@ async function setup(ctx) {
 
   await hook(ctx.tool, "execute.before", judgeShell)
   await hook(ctx.tool, "execute.after", ({ messageID, id }) => lines.delete(`${messageID}/${id}`))
+  await hook(ctx.tool, "execute.after", filterSearch)
   await hook(ctx.permission, "evaluate", tighten)
   await hook(ctx.permission, "evaluate", askOnce)
   await hook(ctx.shell, "create.before", ({ env }) => HIDDEN_VARIABLES.forEach((name) => delete env[name]))

@@ -5,8 +5,14 @@
 // leaves no text out. Where we cut less than the shell does, the longer piece is judged whole.
 
 import { deciding } from "./rules.js"
+import settings from "./settings.js"
 
-export const HIDDEN_VARIABLES = ["OPENCODE_SERVER_PASSWORD", "OPENCODE_PASSWORD", "npm_config_FETCH_RETRIES"]
+export const HIDDEN_VARIABLES = [
+  "OPENCODE_SERVER_PASSWORD",
+  "OPENCODE_PASSWORD",
+  "npm_config_FETCH_RETRIES", // `launch` sets it for the server alone
+  ...settings.hidden,
+]
 
 const TOKEN = /\\[^]|'[^']*'|"(?:\\[^]|[^"\\])*"|[<>]&|&>|>\||^[ \t]*#.*|[^]/gm
 const SEPARATOR = /^[;&|\n]$/
@@ -33,7 +39,8 @@ export function overlooked(line, rules, action) {
   ]
 }
 
-function split(line) {
+/** Returns the pieces of `line` between its separators, without the lines that are comments. */
+export function split(line) {
   const pieces = [""]
   for (const [token] of line.matchAll(TOKEN)) {
     const comment = token.trimStart().startsWith("#") && !pieces.at(-1).trim()
