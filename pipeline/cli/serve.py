@@ -14,11 +14,8 @@ from opencode_rx.cli import absolute
 from opencode_rx.cli.listening import listen, listening_options
 from opencode_rx.cli.storing import STORE_URLS
 from opencode_rx.engine import Actor, Engine, Host, Place, Turn
-from opencode_rx.rx.retry import backoff, retry
 from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
-
-_RESTART_WITHIN = 60  # seconds
 
 
 class _Reporting(Host):
@@ -33,12 +30,8 @@ class _Patient(_Reporting):
         """Waits for the server, since `launch` may just be starting it again after a crash."""
         place = await super().place(actor)
         with suppress(ServerError):  # the run then says what is wrong
-            await retry(place.server.busy, when=_is_away, pauses=backoff(0.1, 1), within=_RESTART_WITHIN)
+            await place.server.wait_until_up()
         return place
-
-
-def _is_away(error: Exception) -> bool:
-    return isinstance(error, ServerError) and error.status in (None, 503)
 
 
 @click.command()

@@ -129,6 +129,10 @@ class Server:
             return response.content
         return http.decode(object, response, f"{method} {path}")
 
+    async def wait_until_up(self) -> None:
+        """Waits for a server that is restarting. Raises `ServerError` if it stays away for 30 seconds."""
+        await self._project.connection.open()
+
     def redact(self, event: Event) -> Event:
         """Returns an event as a run on this server would report it, without the secrets that we know of."""
         redacted: list[Event] = []

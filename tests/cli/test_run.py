@@ -149,3 +149,15 @@ def test_a_typed_answer_is_read_as_the_questions_kind(kind, said, answer):
 def test_an_answer_that_does_not_fit_is_not_taken(kind, said):
     with pytest.raises(ValueError, match=said):
         understand(oc.Question("q", "?", kind, options=COLOURS, custom=False, maximum=9), said)
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_with_a_schema_only_the_value_goes_to_standard_output(run, tmp_path):
+    schema = tmp_path / "schema.json"
+    schema.write_text('{"type": "object", "required": ["größe"], /* typed by hand */}', encoding="utf-16")
+    done = await execute(COMMAND, *run("No idea.", Step(output={"größe": 3})), "--schema", schema)
+    assert (done.status, json.loads(done.out)) == (0, {"größe": 3}) and "No idea." in done.err
+
+    schema.write_text('{"type": "objekt"}')
+    refused = await execute(COMMAND, *run(), "--schema", schema)
+    assert (refused.status, refused.out) == (1, "") and "schema.json" in refused.err

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from opencode_rx.testing import FakeServer, Step, tools
-from tests.programs import CHECKOUT, COMMAND, ended, execute, running_in, started
+from tests.programs import CHECKOUT, COMMAND, ended, execute, running_in, started, until
 from tests.web.service import User
 
 
@@ -112,6 +112,7 @@ async def test_a_thread_goes_on_after_its_opencode_has_died(user, binary, tmp_pa
         children = psutil.Process(process.pid).children(recursive=True)
         [opencode] = [child for child in children if child.exe() == str(binary.resolve())]
         opencode.kill()
+        await until(lambda: not opencode.is_running())
         second = await owner.send("And now?", thread_id=first.thread)
 
         assert (await second.result())["status"] == "completed"

@@ -12,9 +12,9 @@ import msgspec
 from attrs import Factory, frozen
 
 from opencode_rx.client.functions.function import Function, ToolError
+from opencode_rx.protocol.v1.shapes import SESSION_ARGUMENT
 
 BODY_LIMIT = 8 << 20  # bytes
-SESSION_ARGUMENT = "_opencode_session"  # OpenCode 1.x names no session, so our plugin adds this argument
 _SESSION_META = "ai.opencode/sessionID"
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 

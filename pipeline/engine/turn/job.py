@@ -222,7 +222,7 @@ class Job:
 
     async def _reach_server(self) -> None:
         place = await self._services.host.place(self._run.actor)
-        await place.server.busy()
+        await place.server.wait_until_up()
 
     async def _abandon(self) -> None:
         """Leaves a turn that we cannot follow. It may go on spending, so it must be stopped and billed."""

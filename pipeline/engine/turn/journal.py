@@ -39,6 +39,7 @@ class Journal:
         self._spent: list[Usage] = []
         self._texts: list[str] = []
         self._errors: set[str] = set()  # the kinds that are logged
+        self._has_turn_start = False  # in a wake-up, a subagent's steps come before it
         self.last = 0  # the number of the last event
         self.ended = False
         self.started = False  # whether `run_started` is logged
@@ -102,14 +103,14 @@ class Journal:
     def turn_over(self) -> None:
         """Notes that what comes from here on answers another prompt, so none of it is a repeat."""
         self._marks, self._names = Marks({}), Names()
-        self.begun = False
+        self.begun = self._has_turn_start = False
 
     def fresh(self, events: Iterable[ev.Event]) -> list[ev.Event]:
         """Returns `events` without what is already logged."""
         fresh: list[ev.Event] = []
         for event in events:
             # A turn that release 0.1 began was logged without its id, so its start has no mark.
-            if not (self.begun and isinstance(event, ev.TurnStarted)):
+            if not (self._has_turn_start and isinstance(event, ev.TurnStarted)):
                 fresh += self._claim(event, self._names)
         return fresh
 
@@ -150,7 +151,9 @@ class Journal:
                 pass
             case ev.RunStarted():
                 self.started, self.scope = True, event.scope
-            case ev.TurnStarted() | ev.StepStarted():
+            case ev.TurnStarted():
+                self.begun = self._has_turn_start = True
+            case ev.StepStarted():
                 self.begun = True
             case ev.UsageEvent():
                 self._spent.append(event.usage)

@@ -24,6 +24,9 @@ V1 = Dialect(
 
 _STACK = "\n    at "  # a JavaScript stack, of no use to a caller
 
+# A call of an MCP tool names no session, so our plugin adds this argument to those of the engine's tools.
+SESSION_ARGUMENT = "_opencode_session"
+
 # Our plugin puts this in front of a shell line to make OpenCode ask about it. It expands to nothing.
 _PLUGIN_MARK = r"\$\{opencode_rx_[0-9a-f]+-\}"
 _PLUGIN_PREFIX = re.compile(f"(?:{_PLUGIN_MARK}; )+")
@@ -195,7 +198,8 @@ def relative(path: str, root: str | None) -> str:
 
 
 def restore_command(arguments: dict[str, Any]) -> None:
-    """Takes our plugin's prefix off a shell line, so that events show the line as the model wrote it."""
+    """Takes out what our plugin adds to a call, so that events show it as the model wrote it."""
+    arguments.pop(SESSION_ARGUMENT, None)
     command = arguments.get("command")
     if isinstance(command, str) and (prefix := _PLUGIN_PREFIX.match(command)):
         arguments["command"] = command[prefix.end() :]
