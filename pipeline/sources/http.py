@@ -33,7 +33,9 @@ def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
     async def batches(join_deltas: bool) -> AsyncGenerator[list[Frame], None]:
         async with (
             stream_pool(headers) as pool,
-            aclosing(stream(pool, address, str(address.origin()), join_deltas=join_deltas)) as source,
+            aclosing(
+                stream(pool, address, str(address.origin()), join_deltas=join_deltas, batch_bytes=SLICE)
+            ) as source,
         ):
             async for batch in source:
                 yield batch
@@ -62,9 +64,15 @@ def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
 
 
 async def stream(
-    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE, *, join_deltas: bool = False
+    pool: aiohttp.ClientSession,
+    url: URL,
+    origin: str,
+    silence: float = SILENCE,
+    *,
+    join_deltas: bool = False,
+    batch_bytes: int = READ_LIMIT,
 ) -> AsyncGenerator[list[Frame], None]:
-    """Yields the frames of each read, until the server ends the stream.
+    """Yields the frames that have arrived, up to `batch_bytes` at a time, until the server ends the stream.
 
     `EventSource` only makes the request. We read the response, because it refuses lines over 512 KiB.
     """
@@ -88,8 +96,15 @@ async def stream(
         async with EventSource(
             url, session=pool, max_connect_retry=0, raise_for_status=keep, timeout=timeout
         ):
-            while chunk := await responses[0].content.read(SLICE):
-                yield reader.feed(chunk)
+            body = responses[0].content
+            while chunk := await body.read(SLICE):
+                frames = reader.feed(chunk)
+                for _ in range(batch_bytes // SLICE - 1):
+                    chunk = b"" if body.exception() else body.read_nowait(SLICE)
+                    if not chunk:
+                        break
+                    frames += reader.feed(chunk)
+                yield frames
     except (aiohttp.ClientError, OSError) as error:
         raise unreachable(origin, error) from error
     finally:

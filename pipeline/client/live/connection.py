@@ -5,6 +5,7 @@ listens. It also keeps the clock by which subscribers notice an outage, or a tur
 """
 
 import asyncio
+from collections import defaultdict
 from contextlib import aclosing, suppress
 from typing import NamedTuple, Protocol
 
@@ -191,21 +192,30 @@ class Connection:
             listener.connected(again=again)
 
     def _deliver(self, batch: list[Frame]) -> None:
-        routes = self._routes
-        for frame in batch:
+        """Gives each listener its share of a read in one go.
+
+        The frames of many sessions come interleaved. To switch listeners at every frame would push each
+        listener's state out of the processor's cache before it is needed again.
+        """
+        shares: defaultdict[Listener, list[Frame]] = defaultdict(list)
+        for frame in batch if self._routes else ():
             body = frame.body
             if body.notable:
                 self._route_child(frame)
-            for listener in routes.get(body.session_id, ()):
-                listener.take(frame)
             if body.control and body.session_id is None:
-                for listener in list(self._listeners):
-                    listener.take(frame)
-                    if type(body) is Malformed:
-                        listener.repair()
+                for listener in self._listeners:
+                    shares[listener].append(frame)
             else:
-                for listener in self._watchers:
-                    listener.take(frame)
+                for listener in self._routes.get(body.session_id, ()):
+                    shares[listener].append(frame)
+        shares.update(dict.fromkeys(self._watchers, batch))
+        for listener, frames in shares.items():
+            for frame in frames:
+                if listener not in self._listeners:
+                    break
+                listener.take(frame)
+                if type(frame.body) is Malformed:
+                    listener.repair()
 
     def _route_child(self, frame: Frame) -> None:
         """Gives a new subagent's frames to whoever listens to its parent."""
