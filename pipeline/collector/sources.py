@@ -172,7 +172,8 @@ class _DatabaseFeed(Feed):
             for root, since in start.open.items()
         ]
         rest = from_history(since=start.since, follow=follow, session=session, progress=self._advance)
-        self.frames = rx.concat(*open, rest.pipe(rx_op.do_action(self._note)))
+        rest = rest.pipe(rx_op.do_action(self._note))
+        self.frames = rx.concat(*open, rest) if open else rest
 
     def position(self) -> Position:
         return self._position

@@ -12,7 +12,7 @@ things that one who read it from the server's storage does not, so four more rul
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from opencode_rx.events import types as ev
 from opencode_rx.sinks.log.facts import STORED, Marks, Names, digest
@@ -20,18 +20,14 @@ from opencode_rx.sinks.log.guesses import guessed_endings
 
 _ASKS = {ev.ApprovalRequested, ev.UserInputRequest}
 _ENDS = {ev.ToolResult, ev.SubagentCompleted, ev.Result}
+_OF_A_CALL = ev.ApprovalRequested, ev.UserInputRequest, ev.TodoListUpdated
 _LIVE_ONLY = {ev.Retry, ev.TodoListUpdated}
+_PLAIN = {ev.StepStarted, ev.ToolInputStarted, ev.ToolUse, ev.ToolResult, ev.UserMessage, ev.AssistantMessage}
 _LONGEST_RUN = 1000
-_PLAIN = {ev.StepStarted, ev.ToolInputStarted, ev.ToolUse, ev.UserMessage}
 
-
-class Fact(NamedTuple):
-    """An event, or consecutive deltas of one part, under its name."""
-
-    name: str | None
-    events: list[Any]
-    end: str | None = None  # the name of the fact after which this one is too late
-    guess: bool = False
+Fact = tuple[str | None, list[Any], str | None, bool]
+"""A name, its event or consecutive deltas, the name of the fact after which it is too late, and whether
+it is a guess. It is a plain tuple because one is made for every event."""
 
 
 class Reader:
@@ -52,11 +48,11 @@ class Reader:
                     run.append(event)
                 else:
                     run = [event]
-                    facts.append(Fact(event.identity, run, self.open.get(event.scope.session_id)))
+                    facts.append((event.identity, run, self.open.get(event.scope.session_id), False))
                 continue
             run = []
             if type(event) in _PLAIN and not guesses:
-                facts.append(Fact(event.identity, [event]))
+                facts.append((event.identity, [event], None, False))
             elif type(event) is not ev.ToolOutput:
                 facts.append(self._fact(event, guess=place in guesses))
         return facts
@@ -77,9 +73,9 @@ class Reader:
             self.open[event.child_session_id] = completed.identity
         elif isinstance(event, ev.SubagentCompleted):
             self.open.pop(event.child_session_id, None)
-        elif isinstance(event, ev.Ask | ev.TodoListUpdated) and event.tool_use_id:
+        elif isinstance(event, _OF_A_CALL) and event.tool_use_id:
             end = ev.ToolResult(scope, None, event.tool_use_id, "", "", False).identity
-        return Fact(name, [event], end, guess)
+        return name, [event], end, guess
 
 
 def reconcile(facts: Sequence[Fact], marks: Marks) -> list[ev.Event]:

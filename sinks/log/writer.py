@@ -116,8 +116,8 @@ def _mark(facts: Sequence[Fact], more: Mapping[str, str], marks: Marks) -> list[
 def _pages(facts: list[Fact]) -> Iterator[list[Fact]]:
     """Cuts `facts` into lists of about `PAGE` events, so that no append holds up the store for long."""
     start = size = 0
-    for stop, fact in enumerate(facts, 1):
-        size += len(fact.events)
+    for stop, (_, events, _, _) in enumerate(facts, 1):
+        size += len(events)
         if size >= PAGE or stop == len(facts):
             yield facts[start:stop]
             start, size = stop, 0
