@@ -15,12 +15,6 @@ from opencode_rx.stores.sqlite.logs import StreamRow, marks_of, stream_rows
 from opencode_rx.stores.sqlite.statements import among, insert
 from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
 
-_SAVE_STREAMS = """
-    INSERT INTO streams VALUES {} ON CONFLICT (id) DO UPDATE SET
-        state = excluded.state, first_seq = excluded.first_seq, last_seq = excluded.last_seq,
-        fence = excluded.fence, expires_at = excluded.expires_at
-"""
-
 
 def append_all(appends: Sequence[Append], db: Connection) -> list[Page | int | ConflictError]:
     """Carries out the appends in order, inside a transaction.
@@ -92,7 +86,7 @@ class _Pending:
 
     def write(self) -> None:
         db = self._db
-        insert(db, _SAVE_STREAMS, list(self._heads.values()))
+        insert(db, "REPLACE INTO streams VALUES {}", list(self._heads.values()))
         insert(db, "INSERT INTO events VALUES {}", self._events)
         for stream_id, first in self._trimmed.items():
             db.execute("DELETE FROM events WHERE stream = ? AND seq < ?", [stream_id, first])

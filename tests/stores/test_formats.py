@@ -151,3 +151,37 @@ async def test_a_title_that_format_1_paid_for_under_another_id_is_not_paid_again
     async with stores.SQLite(old_file) as store:
         await store.append("history", [evolve(title, call_id="s:title")])
         assert (await store.session("s")).usage == title.usage
+
+
+@pytest.fixture(params=KINDS)
+async def present(request, tmp_path):
+    async with copy_of(2, request.param, tmp_path) as (url, _), stores.open(url) as store:
+        yield store
+
+
+async def test_format_2_gives_back_every_type_of_event(present):
+    lines = (FORMATS / "2/events.jsonl").read_bytes().splitlines()
+    for event, line in zip(await logged(present, "all"), lines, strict=True):
+        assert oc.to_dict(event).items() >= json.loads(line).items()
+
+
+async def test_format_2_goes_on_where_it_was(present):
+    trimmed = "trimmed {é}"
+    assert list(await present.streams()) == ["all", "last", trimmed]
+    assert await present.append(trimmed, titles("repeat"), batch=("writer", 7)) == 3
+    with pytest.raises(oc.ConflictError):
+        await present.append(trimmed, [], fence=4)
+    assert await present.append(trimmed, titles("new"), marks={"fact": ("1", "2")}) == 4
+    assert [record.key for record in await present.records()] == ["binding/thread", "lasting", "leased"]
+    assert await present.add("account", "entry", {"tokens": 1}) == {"tokens": 12}
+
+
+async def test_format_2_has_its_sessions_and_spend(present):
+    """In the Redis dump, the writer of the stream `last` had not yet moved its facts to the index."""
+    (row,) = (await present.sessions(status="waiting", project="/project")).rows
+    assert (row.id, row.title, row.started, row.last, row.usage.cost_usd) == ("root", "Fix", 1, 5, 0.5)
+    state = await oc.Sessions(present).state("root")
+    assert (state.todos, state.asks[0].changes[0].path) == ((oc.Todo("fix", "pending"),), "a.py")
+    await present.append("again", [call("c", 0.5)])
+    spend = {row.group["session"]: row.usage.cost_usd for row in await present.spend("session", until=10)}
+    assert spend == {"gone": 0.25, "last": 1.0, "root": 0.5}
