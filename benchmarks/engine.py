@@ -1,4 +1,4 @@
-"""The engine on the fake server: many turns at once, the wait for the first token, and a takeover."""
+"""The engine on the fake server: many turns at once, the first token, a crowded queue, and a takeover."""
 
 import asyncio
 import resource
@@ -130,6 +130,25 @@ async def added_wait(store_url):
     return "{:.1f} ms in a new thread, {:.1f} ms in its second turn (medians)".format(*map(median, added))
 
 
+async def crowded_queue(store_url):
+    async with (
+        process(fake) as (_, url),
+        oc.connect(url) as server,
+        stores.open(store_url) as store,
+        Engine(store, Host(server)) as engine,
+    ):
+        seconds = []
+        for count in 100, 400:
+            first = await engine.send(ADA, STALLED)
+            await first_token(engine, ADA, first)
+            began = time.process_time()
+            await asyncio.gather(*[engine.send(ADA, SHORT, thread_id=first.thread_id) for _ in range(count)])
+            seconds.append(time.process_time() - began)
+            assert len(await engine.queue(ADA, first.thread_id)) == count
+            await engine.delete(ADA, first.thread_id)
+    return f"{seconds[1] / seconds[0]:.1f} times the CPU"
+
+
 async def takeover(store_url):
     async with (
         process(fake) as (server, url),
@@ -160,6 +179,7 @@ async def measure():
                 for run, what, target, names in (
                     (many, f"{TURNS:,} turns at once over one subscription", "under 300 MB", urls),
                     (added_wait, "first token, later than with `server.run` by", "under 20 ms", urls),
+                    (crowded_queue, "400 concurrent sends to one thread against 100", "about 4", urls),
                     (
                         takeover,
                         "from SIGKILL to the result in another process",

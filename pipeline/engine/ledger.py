@@ -7,8 +7,10 @@ from opencode_rx.engine.errors import QuotaExceeded
 from opencode_rx.engine.host import Host
 from opencode_rx.engine.state.records import Records, RunRecord, now
 from opencode_rx.engine.state.tables import name
+from opencode_rx.engine.state.transitions import first_run
 from opencode_rx.engine.types import Actor, Allowance, LedgerRow, Quota
 from opencode_rx.events.types import UsageEvent
+from opencode_rx.events.usage import Usage
 from opencode_rx.storage.totals import nano_usd, usd
 
 
@@ -51,6 +53,12 @@ class Ledger:
     async def rows(self, *key: str) -> list[LedgerRow]:
         """Returns the rows of an actor, or of one of their threads, oldest first."""
         return sorted(await self._rows.under(*key), key=attrgetter("time"))
+
+    async def spent_on(self, run: RunRecord) -> tuple[int, Usage]:
+        """Returns the steps and the spend so far of the run's message, with those of its wake-ups."""
+        rows = await self._rows.under(run.actor.id, run.thread_id)
+        rows = [row for row in rows if first_run(row.run_id) == first_run(run.id)]
+        return sum(row.purpose == "step" for row in rows), Usage.total(row.usage for row in rows)
 
     async def allowances(self, actor: Actor) -> list[Allowance]:
         """Returns each of the actor's quotas, with what has been spent of it."""

@@ -48,8 +48,10 @@ class Active:
     lost: tuple[str, ...] = ()  # the asks that were open, while we wait for their decisions
     resumes: tuple[str, ...] = ()  # the same asks, once their decisions have become the prompt
     since: int = 0  # the position in the log where the events of that prompt begin
-    steps: int = 0  # the model calls before that prompt, which count towards the run's limits
-    spent: Usage = NO_USAGE  # and what they spent
+
+    # What was used before a wake-up or a second prompt, which counts towards the same limits.
+    steps: int = 0
+    spent: Usage = NO_USAGE
 
 
 @frozen

@@ -51,6 +51,11 @@ def holds(thread: ThreadRecord, run_id: str) -> bool:
     return run_id in thread.queue or run_id in thread.history or run_id in thread.dropped
 
 
+def first_run(run_id: str) -> str:
+    """Returns the id of the run that a wake-up goes back to. Any other run goes back to itself."""
+    return run_id.partition("~")[0]
+
+
 def next_wake(run_id: str) -> str:
     """Returns the id of the run in which background work wakes the session after this one."""
     first, _, number = run_id.partition("~")  # a chosen id cannot have this sign

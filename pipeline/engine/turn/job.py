@@ -214,9 +214,8 @@ class Job:
             await retry(
                 self._reach_server, when=lambda _: True, pauses=backoff(0.1, 1), within=_RETURN_WITHIN
             )
-        rows = await self._services.ledger.rows(self._run.actor.id, self._run.thread_id)
-        steps = sum(row.run_id == self._run.id and row.purpose == "step" for row in rows)
-        await owner.change(partial(transitions.resume, since=journal.last, steps=steps, spent=journal.usage))
+        steps, spent = await self._services.ledger.spent_on(self._run)
+        await owner.change(partial(transitions.resume, since=journal.last, steps=steps, spent=spent))
         journal.turn_over()
         return True
 

@@ -137,7 +137,8 @@ async def _move_on(
     wake = RunRecord(transitions.next_wake(run.id), run.thread_id, run.actor, None, now(), scoped=run.scoped)
     await services.records.runs.create(evolve(wake, agent=run.agent, context=run.context), wake.key)
     waking = Active(wake.id, active.stop, active.prompt_id, began=now(), wake=active.wake + 1)
-    return transitions.start(thread, evolve(waking, corrections=active.corrections))
+    steps, spent = await services.ledger.spent_on(run)
+    return transitions.start(thread, evolve(waking, corrections=active.corrections, steps=steps, spent=spent))
 
 
 async def start_queued(services: Services, thread: ThreadRecord) -> ThreadRecord:

@@ -112,3 +112,17 @@ async def test_an_interrupt_ends_a_background_shell(opencode, real):
     assert (now.reply, (await real.run(ADA, wake.id)).status) == ("Now.", "aborted")
     assert (await opencode.server.request("GET", "/api/shell"))["data"] == []
     assert await real.live_runs() == []
+
+
+@pytest.mark.parametrize("major", [2])
+@pytest.mark.parametrize("limit", [2, 4])
+async def test_wake_ups_count_towards_the_limits_of_their_message(opencode, start, limit):
+    engine = await start(Host(opencode.server, max_steps=limit, permissions={"shell": "allow"}))
+    look = Step("", tools.shell("true"))
+    wait = in_background("while [ ! -e gate ]; do sleep 0.1; done")
+    first = await turn(engine, opencode.model.script(wait, "Started.", *[look] * 6))
+    (opencode.directory / "gate").touch()
+
+    assert (await engine.result(ADA, f"{first.id}~1")).status == "aborted"
+    assert len([row for row in await engine.ledger(ADA) if row.usage.tokens]) == limit
+    assert await engine.live_runs() == []
