@@ -25,9 +25,9 @@ def sessions(context: click.Context, url: str | None, store: str | None, as_json
     """List the root sessions, newest first: of this machine, a server or a store. Times are in UTC."""
     if url and context.get_parameter_source("store") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --url or --store, not both.")
-    if url:
+    if url is not None:
         rows = asyncio.run(_of_server(url))
-    elif store:
+    elif store is not None:
         rows = asyncio.run(_of_store(store))
     else:
         rows = oc.History().sessions()

@@ -39,7 +39,7 @@ def usage(
     if since is not None and until is not None and since >= until:
         raise click.UsageError("--since must be before --until.")
     query = SpendQuery(by=dict.fromkeys(by), since=since, until=until, zone=UTC)
-    rows = _of_store(store, query) if store else _of_this_machine(query)
+    rows = _of_this_machine(query) if store is None else _of_store(store, query)
     if as_json:
         for row in rows:
             click.echo(json.dumps({**row.group, "calls": row.calls, **asdict(row.usage)}))

@@ -15,6 +15,7 @@ from opencode_rx.protocol.control import Known, State, Total
 from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.session_info import Info as Info
 from opencode_rx.protocol.spend import less
+from opencode_rx.protocol.tracker.session import Session
 
 
 @define
@@ -67,6 +68,18 @@ class Pending:
     is_shared: bool = False  # it names no session, and the mapping finds the call that it holds up
 
 
+class _TotalAtDeath(Total):
+    """The total of a turn that died in mid-step.
+
+    When such a turn ends, the mapping stops trusting the total, since the step may have ended unseen.
+    A stored step that is open never ended, so the title's spend is known, and is paid before that.
+    """
+
+    def apply(self, session: Session) -> None:
+        super().apply(session)
+        session.pay_for_title()
+
+
 @define
 class Member:
     """One session of a tree, with the turns to play."""
@@ -97,7 +110,9 @@ class Member:
             if total:
                 at = len(frames) - turn.ended  # after the steps that it counts, and before the turn's end
                 time = frames[at - 1].time if at else None
-                frames.insert(at, self._frame(Total(total, last=not stories), time))
+                died = turn.open_ids and (turn.ended or not self.busy) and UNKNOWN not in turn.spent
+                reading = _TotalAtDeath if died else Total
+                frames.insert(at, self._frame(reading(total, last=not stories), time))
                 total = None if UNKNOWN in turn.spent else less(total, Usage.total(turn.spent))
             stories.append(frames)
         return [frame for frames in reversed(stories) for frame in frames]

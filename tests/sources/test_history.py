@@ -128,8 +128,10 @@ def test_an_unfinished_turn_stays_open_until_it_has_been_silent_for_a_day(
     monkeypatch.setattr(playback, "now", lambda: aborted.time + age)
     (result,) = of(read(path, session=aborted.session_id), oc.Result)
     assert (result.status, result.error.kind) == ("failed", kind)
-    status = {row.id: row.status for row in oc.History(path).sessions()}[aborted.session_id]
-    assert status == ("running" if kind == "truncated" else "failed")
+    (row,) = [row for row in oc.History(path).sessions() if row.id == aborted.session_id]
+    assert row.status == ("running" if kind == "truncated" else "failed")
+    if kind == "server_gone":
+        assert result.usage.tokens == row.usage.tokens == aborted.usage.tokens  # on 2.x, the title's
 
 
 def test_a_row_that_cannot_be_read_is_reported_and_hides_no_other(version, path, caplog):

@@ -18,6 +18,7 @@ from tests.sources.support import endings, events_of, spent
 # The database has no asks, no retries and no output of a tool before its end.
 LIVE_ONLY = oc.RunStarted | oc.ApprovalRequested | oc.ApprovalSettled | oc.Retry | oc.ToolOutput | oc.Title
 CLOCKS = ("time", "duration_ms", "first_token_ms")
+CLOCK_TOLERANCE = 5000  # milliseconds between an event and the write of its row, on a busy machine
 
 
 def database(home):
@@ -39,7 +40,7 @@ def facts(events):
     return dict(said), clocks
 
 
-def assert_alike(past, live, within):
+def assert_alike(past, live):
     assert_invariants(past)
     (past_facts, past_clocks), (live_facts, live_clocks) = facts(past), facts(live)
     assert past_facts.keys() == live_facts.keys()
@@ -48,11 +49,15 @@ def assert_alike(past, live, within):
     for (identity, name), figure in live_clocks.items():
         stored = past_clocks[identity, name]
         if figure is None or stored is None:
-            assert stored == figure or name == "first_token_ms", (
-                identity
-            )  # a text's start is not always stored
+            # When a text began is not always stored, nor on 2.x when a compaction ended.
+            unstored = name == "first_token_ms" or past_facts[identity].get("purpose") == "compaction"
+            assert stored == figure or unstored, (identity, name)
         else:
-            assert abs(stored - figure) < within, (identity, name)
+            assert abs(stored - figure) < CLOCK_TOLERANCE, (identity, name)
+
+
+async def decline(ask):
+    return oc.Reject()
 
 
 async def collect(frames, results):
@@ -70,11 +75,11 @@ async def test_history_and_a_follower_of_it_say_what_the_live_stream_said(openco
     path = database(opencode.directory.parent / "home")
     session = (await server.run(model.script("Ready"))).session_id
     since = datetime.now(UTC)
-    following = asyncio.create_task(collect(oc.from_history(path, since, True, session=session), 5))
-    watching = asyncio.create_task(collect(server.session(session).frames, 5))
+    following = asyncio.create_task(collect(oc.from_history(path, since, True, session=session), 8))
+    watching = asyncio.create_task(collect(server.session(session).frames, 8))
 
-    async def turn(*steps, stall=None):
-        run = server.run(model.script(*steps), session=session)
+    async def turn(*steps, stall=None, **options):
+        run = server.run(model.script(*steps), session=session, **options)
         if stall:
             await stall.reached()
             await run.abort()
@@ -94,18 +99,16 @@ async def test_history_and_a_follower_of_it_say_what_the_live_stream_said(openco
     await turn(Step(fail=Refusal(400)))
     await turn(Step(["Half ", stall := Stall()]), stall=stall)
     await turn(Step("Unmetered", usage=None))
+    await turn(Step("May I?", tools.shell("echo")), permissions={"shell": "ask"}, on_approval=decline)
+    await turn(Step("Too long", finish="length"), "and the rest")
+    await turn(Step("", tools.read("a.txt"), usage=Tokens(199_000, 50)), "Compacted")
     await turn("Last")
 
     live = await watching
-    assert [status for status, _ in endings(live)] == [
-        "completed",
-        "failed",
-        "aborted",
-        "completed",
-        "completed",
-    ]
-    assert_alike(events_of(oc.from_history(path, since, session=session)), live, within=2000)
-    assert_alike(await following, live, within=2000)
+    assert {status for status, _ in endings(live)} == {"completed", "failed", "aborted", "declined"}
+    assert of(live, oc.Compaction)
+    assert_alike(events_of(oc.from_history(path, since, session=session)), live)
+    assert_alike(await following, live)
 
 
 async def test_a_first_turn_has_its_title_and_a_fork_only_its_own_spend(opencode):

@@ -155,7 +155,7 @@ class Database:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeError) as error:
             raise FormatError(f"Cannot read {self.path} as OpenCode's database: {error}.") from error
 
 
