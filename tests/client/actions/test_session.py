@@ -7,7 +7,10 @@ from reactivex import operators as rx
 
 import opencode_rx as oc
 from opencode_rx import operators as op
-from opencode_rx.testing import Stall, Step, tools
+from opencode_rx.testing import Stall, Step, assert_invariants, tools
+from tests.client.actions.repos import shell
+from tests.guarantees.support import until
+from tests.recorded import of
 
 
 def last_request(opencode):
@@ -18,6 +21,7 @@ async def test_a_fork_has_the_past_and_its_own_future_and_spend(opencode):
     server = opencode.server
     first = await server.run("Apples", title="Fruit")
     copy = await server.session(first.session_id).fork()
+    await copy.rename("More fruit")
     result = await server.run("Pears", session=copy.id)
     assert "Apples" in last_request(opencode)
     assert result.usage == first.usage
@@ -66,6 +70,31 @@ async def test_delete_stops_the_work_and_takes_the_subagents(opencode, server):
     assert (await run).status == "aborted"
     assert await asyncio.gather(session.exists(), child.exists(), server.busy()) == [False, False, set()]
     await session.delete()
+
+
+async def test_a_watcher_sees_each_turn_and_each_call_once_through_all_these(opencode, server):
+    model, seen = opencode.model, []
+    with server.frames.pipe(op.standard()).subscribe(seen.append):
+        session = server.session((await server.run("One", title="t")).session_id)
+        undone = server.run(f"Two {shell(model, 'rm a.txt')}", session=session.id)
+        await undone
+        await undone.revert()
+        await server.run("Three", session=session.id)
+        copy = await session.fork()
+        await session.compact()
+        await session.delete()
+        await server.run("Four", session=copy.id)
+        await until(lambda: sum(result.session_id == copy.id for result in of(seen, oc.Result)))
+    assert_invariants(seen)
+    assert [each.text.split()[0] for each in of(seen, oc.UserMessage) if not each.synthetic] == [
+        "One",
+        "Two",
+        "Three",
+        "Four",
+    ]
+    assert [result.status for result in of(seen, oc.Result)] == ["completed"] * 5
+    assert sum(result.usage.tokens for result in of(seen, oc.Result)) == model.spent().tokens
+    assert not of(seen, oc.WarningEvent)
 
 
 @pytest.mark.parametrize("act", [oc.Session.fork, oc.Session.compact, lambda session: session.rename("x")])

@@ -7,7 +7,7 @@ from opencode_rx.client.api.actions import Actions, Work
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.v1 import messages
 from opencode_rx.client.api.v1.http import session_path
-from opencode_rx.client.api.v1.replies import Paths, SessionReply
+from opencode_rx.client.api.v1.replies import FORK_MARK, Paths, SessionReply
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.patches import Diff
 from opencode_rx.protocol.v1.history import Stored, turns
@@ -24,7 +24,10 @@ class V1Actions(Actions):
         await self._http.request("PATCH", session_path(session), {"title": title})
 
     async def fork(self, session: str) -> str:
-        return (await self._http.send(SessionReply, "POST", f"{session_path(session)}/fork", {})).id
+        copy = await self._http.send(SessionReply, "POST", f"{session_path(session)}/fork", {})
+        metadata = {**(copy.metadata or {}), FORK_MARK: True}
+        await self._http.request("PATCH", session_path(copy.id), {"metadata": metadata})
+        return copy.id
 
     async def compact(self, session: str) -> str | None:
         """The route needs a model, and answers `true` even if that model fails."""

@@ -1,6 +1,5 @@
 """The requests of 1.x. Its stream, status and asks are those of one directory."""
 
-import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
@@ -34,7 +33,6 @@ from opencode_rx.sources.http import stream
 
 # In the releases from the first to the second, `/event` closes at once, or lacks messages.
 _BROKEN_STREAM = (1, 14, 42), (1, 15, 1)
-_FORK_TITLE = re.compile(r" \(fork #\d+\)$")
 
 
 class V1Client(Client):
@@ -113,7 +111,7 @@ class V1Client(Client):
 
     async def _own_usage(self, session: SessionReply) -> Usage:
         """The total of a fork includes the messages that it copied, which are older than itself."""
-        if _FORK_TITLE.search(session.title):
+        if session.is_fork:
             born = session.time.created or 0
             stored = [message.info for message in await messages.newest(self.http, session.id)]
             return Usage.total(

@@ -1,5 +1,7 @@
 """The fields that we read of 1.x's answers. What also comes on the stream is in `protocol/v1`."""
 
+import re
+
 from msgspec import field
 
 from opencode_rx.client.permissions.matching import Grant
@@ -10,6 +12,8 @@ from opencode_rx.protocol.v1.history import session_info
 from opencode_rx.protocol.v1.shapes import SessionInfo
 
 RESET = "opencode-rx-reset"  # the action of a rule that only serves to clear the others
+FORK_MARK = "opencode-rx-fork"
+_FORK_TITLE = re.compile(r" \(fork #\d+\)$")
 
 
 class Paths(Wire):
@@ -44,6 +48,12 @@ class SessionReply(SessionInfo):
     permission: list[Permission] | None = None
     tokens: Tokens | None = None  # older releases keep no total
     cost: float | None = None
+    metadata: dict[str, object] | None = None
+
+    @property
+    def is_fork(self) -> bool:
+        """1.x marks a fork only in its title. Ours have a mark that outlasts a new title."""
+        return FORK_MARK in (self.metadata or ()) or _FORK_TITLE.search(self.title) is not None
 
     @property
     def grants(self) -> list[Grant]:
