@@ -57,10 +57,10 @@ class UnmarkedTurns:
         self._stream = stream
         self._last_time = last_time
         self._openings: dict[str | None, list[ev.Event]] = {}  # held back, by root
-        self._repeating: set[str | None] = set()  # roots that are in a turn which the log has whole
+        self._repeating: dict[str | None, str] = {}  # by root in an old turn: how much of it the log has
 
     async def without_repeats(self, events: Sequence[ev.Event]) -> list[ev.Event]:
-        """Returns the events to go on with. Spend always goes on, since an old turn can lack some."""
+        """Returns the events to go on with."""
         kept: list[ev.Event] = []
         for event in events:
             root = event.root_session_id
@@ -73,10 +73,10 @@ class UnmarkedTurns:
                     self._openings[root].append(event)
                     continue
                 kept += await self._release(root, anchor)
-            if root not in self._repeating or isinstance(event, ev.UsageEvent | ev.Title):
+            if _is_due(event, self._repeating.get(root)):
                 kept.append(event)
-            elif isinstance(event, ev.Result):
-                self._repeating.remove(root)
+            if isinstance(event, ev.Result):
+                self._repeating.pop(root, None)
         return kept
 
     def waiting(self) -> list[ev.Event]:
@@ -86,11 +86,19 @@ class UnmarkedTurns:
     async def _release(self, root: str | None, anchor: str) -> list[ev.Event]:
         opening = self._openings.pop(root)
         state = (await self._store.marks(self._stream, [anchor])).get(anchor)
-        if state is None:
-            return opening
-        if state == _ENDED:
-            self._repeating.add(root)
-        return [event for event in opening if isinstance(event, ev.UsageEvent | ev.Title)]
+        if state:
+            self._repeating[root] = state
+        return [event for event in opening if _is_due(event, state)]
+
+
+def _is_due(event: ev.Event, state: str | None) -> bool:
+    """Tells whether an event can still be added to a turn that the log has in that state, or lacks.
+
+    Old turns have no prompts, and it is too late to put one before its answer. They can lack some spend.
+    """
+    if state == _ENDED:
+        return isinstance(event, ev.UsageEvent | ev.Title)
+    return state is None or not isinstance(event, ev.TurnStarted | ev.UserMessage)
 
 
 def _anchor(event: ev.Event) -> str | None:

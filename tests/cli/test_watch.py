@@ -1,10 +1,23 @@
+import asyncio
 import json
+import os
 import signal
+from asyncio.subprocess import DEVNULL
+from pathlib import Path
 
+import pytest
 from aiohttp.test_utils import unused_port
 
-from opencode_rx.testing import Stall, Step
-from tests.programs import COMMAND, ended, execute, started
+import opencode_rx as oc
+from opencode_rx import stores
+from opencode_rx.testing import FakeServer, Stall, Step, assert_invariants
+from tests.guarantees.support import record
+from tests.programs import COMMAND, ended, execute, started, until
+from tests.recorded import text
+from tests.sources.support import restore
+from tests.stores.events import logged
+
+KEY = "ghp_" + "a1B2" * 9
 
 
 async def next_of(kind, process):
@@ -45,3 +58,89 @@ async def test_an_unknown_session_is_an_error_and_not_silence(opencode, password
 async def test_a_server_that_is_down_is_named():
     done = await execute(COMMAND, "watch", url := f"http://127.0.0.1:{unused_port()}")
     assert done.status == 1 and url in done.err and done.err.count("\n") == 1
+
+
+async def test_it_ends_quietly_when_its_reader_has_left():
+    async with FakeServer(2) as fake:
+        near, far = os.pipe()
+        os.close(near)
+        async with started(COMMAND, "watch", fake.url, "--json", stdout=far) as process:
+            os.close(far)
+            await process.stderr.readline()
+            fake.publish(*record(2, "Hello").frames)
+            assert (await ended(process)).err == ""
+
+
+async def test_a_password_in_a_url_is_neither_printed_nor_stored(tmp_path, sqlite_url):
+    async with FakeServer(2, password="s3cret-w0rd") as fake:
+        fake.publish(*record(2, "Hello").frames)
+        url = fake.url.replace("//", "//opencode:s3cret-w0rd@")
+        done = await execute(COMMAND, "watch", url, "--store", sqlite_url, "--since=all", "--once", "--json")
+    assert (done.status, done.events[-1]["output"]) == (0, "Hello")
+    everything = (done.out + done.err).encode() + b"".join(map(Path.read_bytes, tmp_path.iterdir()))
+    assert b"s3cret-w0rd" not in everything
+
+
+@pytest.mark.parametrize(("flags", "stored"), [((), "[redacted]"), (("--no-redact",), KEY)])
+async def test_what_replay_stores_is_redacted_and_stored_once(tmp_path, sqlite_url, flags, stored):
+    recording = record(2, Step([KEY[:9], KEY[9:]]))
+    (tmp_path / "turn.sse").write_bytes(recording.stream)
+    for _ in range(2):
+        done = await execute(COMMAND, "replay", tmp_path / "turn.sse", "--store", sqlite_url, *flags)
+        assert KEY in done.out
+    async with stores.open(sqlite_url) as store:
+        events = await logged(store, recording.session_id)
+    assert_invariants(events)
+    assert text(events) == stored
+
+
+async def test_with_no_url_it_imports_this_machines_history_and_then_only_what_is_new(tmp_path, sqlite_url):
+    path = restore("both", tmp_path)
+    env = {**os.environ, "OPENCODE_DB": str(path)}
+    command = COMMAND, "watch", "--store", sqlite_url, "--since=all", "--once", "--json", "--origin=ada"
+    first, second = [await execute(*command, env=env) for _ in range(2)]
+    assert (first.status, second.status, second.out) == (0, 0, "")
+    async with stores.open(sqlite_url) as store:
+        rows = (await store.sessions()).rows
+        for row in rows:
+            assert_invariants(await logged(store, row.id))
+    assert {row.origin for row in rows} == {"ada"}
+    assert {row.id: row.usage.tokens for row in rows} == {
+        row.id: row.usage.tokens for row in oc.History(path).sessions()
+    }
+
+
+async def test_with_no_url_and_no_opencode_it_says_so(tmp_path):
+    done = await execute(COMMAND, "watch", env={"HOME": str(tmp_path)})
+    assert done.status == 1 and "opencode.db" in done.err and "Traceback" not in done.err
+
+
+async def test_with_no_url_it_follows_the_database_of_a_real_opencode(user, sqlite_url):
+    model, env = user
+    assert (await execute(COMMAND, "run", model.script("Before"), env=env, cwd=env["HOME"])).status == 0
+    async with started(COMMAND, "watch", "--json", "--store", sqlite_url, env=env) as process:
+        assert b"database" in await process.stderr.readline()
+        await execute(COMMAND, "run", model.script("During"), env=env, cwd=env["HOME"])
+        assert (await next_of("result", process))["output"] == "During"
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_with_no_url_it_follows_the_background_service_and_then_the_database(user, binary, sqlite_url):
+    model, env = user
+    how = {"env": env, "cwd": env["HOME"]}
+    file = Path(env["HOME"], ".local/state/opencode/service.json")
+    serve = binary, "serve", "--service", "--hostname", "127.0.0.1", "--port", str(unused_port())
+    async with started(*serve, stdout=DEVNULL, stderr=DEVNULL, **how) as service:
+        await until(lambda: file.exists() and file.stat().st_size)
+        about = json.loads(file.read_text())
+        async with started(COMMAND, "watch", "--json", "--store", sqlite_url, **how) as process:
+            while b"Watching OpenCode 2" not in await process.stderr.readline():
+                pass
+            async with oc.connect(about["url"], password=about["password"], directory=env["HOME"]) as server:
+                await server.run(model.script("Served"))
+            assert (await next_of("result", process))["output"] == "Served"
+            service.kill()
+            await service.wait()
+            async with asyncio.timeout(60):
+                while b"database" not in await process.stderr.readline():
+                    pass

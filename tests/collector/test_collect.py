@@ -119,6 +119,18 @@ async def test_since_brings_in_the_past_and_a_second_import_only_what_is_new(maj
 
 
 @in_virtual_time
+async def test_a_turn_that_since_falls_in_comes_whole_with_its_subagents(major):
+    recording = record(
+        major, Step("", tools.subagent("[[a]]")), "Done at last", children={"[[a]]": ["Early"]}
+    )
+    late = of(events_of(recording.frames), oc.StepStarted)[-1].time
+    async with FakeServer(major) as fake, stores.Memory() as store:
+        publish(fake, [recording])
+        await oc.collect(store, fake.url, once=True, since=late)
+        await assert_stored(store, [recording])
+
+
+@in_virtual_time
 async def test_a_long_import_reports_its_progress(major):
     async def dawdle(_):
         await asyncio.sleep(0.3)

@@ -101,6 +101,7 @@ class Reading:
     async def _turns(self, session: str, since: int) -> tuple[list[PastTurn], int]:
         """Reads back to the turn before `since`, and returns the turns and the time to play them from.
 
+        That is the start of the turn that `since` falls in, so that all its subagents are read with it.
         A title and its spend can come after the first turn has ended, and only a session's whole history
         tells that spend from the rest. So a reader that resumes gets a short session from its start.
         """
@@ -109,5 +110,5 @@ class Reading:
                 if whole or (turns and not turns[0].reaches(since)):
                     break
         if whole and turns and turns[0].start >= self.began and not self.known(session):
-            since = min(since, turns[0].start)
-        return turns, since
+            return turns, min(since, turns[0].start)
+        return turns, min([since, *(turn.start for turn in turns if turn.reaches(since))])

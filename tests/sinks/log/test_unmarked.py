@@ -9,9 +9,12 @@ from opencode_rx.testing import Step, Story, assert_invariants, tools
 from tests.recorded import of
 from tests.sinks.log.test_reconcile import events_of, written
 
-STORY = Story(
-    [[Step("One ", tools.shell("echo hi")), "two "], ["Missed "], [Step("Three ", tools.read("x")), "four"]]
-)
+TURNS = [
+    [Step("One ", tools.shell("echo hi")), "two "],
+    ["Missed "],
+    [Step("Three ", tools.subagent("[[a]]")), "four"],
+]
+STORY = Story(TURNS, {"[[a]]": ["Child "]})
 
 
 def as_released(events):
