@@ -59,13 +59,17 @@ class Database:
                 f"There is no OpenCode database at {path}. OpenCode has kept its sessions there since "
                 "1.2. If yours is elsewhere, set OPENCODE_DB to its path."
             )
+        if not os.access(path, os.R_OK):
+            raise FormatError(
+                f"Cannot read {path}: permission denied. Run this as the user who runs OpenCode."
+            )
         self.path = path
         self.skipped: list[str] = []  # why each unreadable row was passed over
         self._versions: list[Tables] = []
         self._schema: int | None = None
         # SQLite reads a database in WAL mode through side files, which it creates if they are missing.
-        # If it cannot, then neither can a writer, and the file may be read as it stands.
-        frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+        # In a read-only folder it cannot. With nothing in them, no OpenCode has the file open.
+        frozen = not os.access(path.parent, os.W_OK) and not _is_in_use(path)
         address = f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
         with self._explaining():
             self._sql = sqlite3.connect(
@@ -157,6 +161,11 @@ class Database:
             yield
         except (sqlite3.Error, UnicodeError) as error:
             raise FormatError(f"Cannot read {self.path} as OpenCode's database: {error}.") from error
+
+
+def _is_in_use(path: Path) -> bool:
+    sides = Path(f"{path}-wal"), Path(f"{path}-shm")
+    return any(side.exists() and side.stat().st_size for side in sides)
 
 
 def _joined(original: Info, copy: Info) -> Info:
