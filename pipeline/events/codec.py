@@ -4,8 +4,9 @@ Values are checked against their declared types in both directions. An event tha
 therefore refused when it is written, before it can spoil a log.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Literal, get_args, get_origin
 
@@ -21,6 +22,8 @@ from opencode_rx.events.types import Event, TextDelta, Thinking, UnknownEvent
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event) if cls is not UnknownEvent}
 _COMMON_FIELDS = ("type", "session_id", "root_session_id", "subagent_task_id", "origin", "time")
 
+_CONTAINERS = (dict, list, tuple)
+_DEEPEST = 700  # this leaves a reader room for its own calls, under Python's limit of 1,000
 _OPTIONAL_TEXT = (str, type(None))
 _LATEST = 2**53  # up to here, every store and JavaScript hold a whole number exactly
 
@@ -84,7 +87,10 @@ def to_json(event: Event) -> bytes:
     shortcut = _DeltaFields.of(event) if type(event) in _DELTAS else None
     fields = shortcut or to_dict(event)
     try:
-        return msgspec.json.encode(fields)
+        line = msgspec.json.encode(fields)
+        if len(line) > 2 * _DEEPEST and _depth(fields) > _DEEPEST:
+            raise ValueError(f"it is nested more than {_DEEPEST} deep")
+        return line
     except (TypeError, ValueError, RecursionError) as error:
         raise FormatError(f"A {type(event).__name__} cannot be written as JSON: {error}.") from error
 
@@ -97,6 +103,17 @@ def from_json(line: bytes | str) -> Event:
         return from_dict(msgspec.json.decode(line))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FormatError(f"Not an opencode-rx event: {error}.") from error
+
+
+def _depth(value: object) -> int:
+    """Returns how deeply the value's lists and dicts are nested."""
+    depth, level = 0, [value]
+    while level:
+        depth += 1
+        inside = [each.values() if isinstance(each, dict) else each for each in level]
+        members = chain.from_iterable(each for each in inside if isinstance(each, Iterable))
+        level = [each for each in members if isinstance(each, _CONTAINERS)]
+    return depth
 
 
 class _DeltaFields(msgspec.Struct, gc=False):

@@ -137,11 +137,11 @@ class SessionQuery:
         _require(fits, "limit", f"a whole number from 1 to {_LONGEST_PAGE:,}", self.limit)
 
     def matches(self, row: SessionRow) -> bool:
-        """Tells whether the row passes every filter."""
+        """Tells whether the row passes every filter, and comes after the cursor."""
         exact = (self.status, row.status), (self.project, row.project), (self.origin, row.origin)
         if any(wanted not in (None, found) for wanted, found in exact):
             return False
-        if not _within(row.last, self.since, self.until):
+        if not (_within(row.last, self.since, self.until) and self._is_ahead(row)):
             return False
         if not self.search:
             return True
@@ -151,17 +151,19 @@ class SessionQuery:
     def page(self, rows: Iterable[SessionRow]) -> SessionPage:
         """Filters and sorts `rows`, and returns the page that the query asks for."""
         found = {position(row, self.sort): row for row in rows if self.matches(row)}
-        places = sorted(filter(self._is_ahead, found), reverse=self.descending)
+        places = sorted(found, reverse=self.descending)
         shown = places[: self.limit]
         return SessionPage([found[place] for place in shown], shown[-1] if len(places) > self.limit else None)
 
-    def _is_ahead(self, place: str) -> bool:
+    def _is_ahead(self, row: SessionRow) -> bool:
         if self.after is None:
             return True
+        place = position(row, self.sort)
         return place < self.after if self.descending else place > self.after
 
 
 def _groups(by: Iterable[SpendGroup]) -> tuple[SpendGroup, ...]:
+    _require(isinstance(by, Iterable), "by", "a list of names", by)
     groups: tuple[Any, ...] = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
     for name in groups:
         _one_of("by", name, SpendGroup)

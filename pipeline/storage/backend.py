@@ -88,7 +88,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def write_index(self, work: IndexWork[T]) -> T:
-        """Like `read_index`, as one transaction. It may run `work` again after a conflict."""
+        """Returns `await work(table)`, as one transaction. It may run `work` again after a conflict."""
 
     # Records
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
-from datetime import UTC, date, datetime, time, tzinfo
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, tzinfo
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -26,6 +26,7 @@ from opencode_rx.events.types import Event, UsageEvent
 from opencode_rx.storage.backend import Backend
 from opencode_rx.storage.checks import (
     check_amounts,
+    check_batch,
     check_count,
     check_marks,
     check_name,
@@ -115,9 +116,8 @@ class Store:
         check_count("fence", fence)
         check_count("keep", keep)
         check_ttl(ttl)
-        if batch:
-            check_name(batch[0])
-            check_count("batch", batch[1])
+        if batch is not None:
+            check_batch(batch)
         marks = dict(marks) if marks else {}
         if marks:
             check_marks(marks)
@@ -185,7 +185,7 @@ class Store:
         For a page of them, give a `limit`, and the last name of the page before as `after`.
         """
         check_name(prefix)
-        check_name(after or "")
+        check_name("" if after is None else after)
         check_count("limit", limit)
         heads: dict[str, Head] = {}
         while limit is None or len(heads) < limit:
@@ -394,6 +394,7 @@ class Store:
 
 
 def _millis(moment: Moment | None, zone: tzinfo | None = UTC) -> int | None:
-    if type(moment) is date and isinstance(zone, tzinfo | None):
+    """Returns a time in milliseconds. A date begins at midnight in `zone`, where None is this machine's."""
+    if type(moment) is date and MINYEAR < moment.year < MAXYEAR and isinstance(zone, tzinfo | None):
         moment = datetime.combine(moment, time(), zone)
     return None if moment is None else to_millis(moment)

@@ -23,6 +23,16 @@ def check_count(what: str, count: object) -> None:
         raise OptionError(f"`{what}` is a whole number from 0 to 2**53, not {count!r}.")
 
 
+def check_batch(batch: object) -> None:
+    """Refuses what is not a writer's name and a number."""
+    match batch:
+        case (writer, int(number)):
+            check_name(writer)
+            check_count("batch", number)
+        case _:
+            raise OptionError(f"`batch` is a writer's name and a whole number, not {batch!r:.60}.")
+
+
 def check_ttl(ttl: object) -> None:
     """Refuses what is neither None nor a positive number of seconds."""
     if ttl is not None and not (isinstance(ttl, int | float) and 0 < ttl < 1e10):

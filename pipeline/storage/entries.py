@@ -22,7 +22,7 @@ def stored_event(line: bytes | str) -> Event:
     try:
         return from_json(line)
     except FormatError as error:
-        with suppress(ValueError, TypeError, KeyError):
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
             # Format 1 let a time with a fraction in.
             fields = msgspec.json.decode(line)
             return from_dict({**fields, "time": int(fields["time"])})

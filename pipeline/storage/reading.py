@@ -1,6 +1,8 @@
 """Reading and following a stream, a page at a time."""
 
-from collections.abc import AsyncGenerator
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from functools import partial
 
 from opencode_rx.errors import CursorError
@@ -11,6 +13,8 @@ from opencode_rx.storage.notify import Bell
 from opencode_rx.storage.types import PAGE, Entry, Head
 
 Parsed = tuple[Head, list[Entry]]
+
+_PARSED_AT_ONCE = 100
 
 
 class Reader:
@@ -23,12 +27,11 @@ class Reader:
     async def read(self, stream: str, after: int | None) -> AsyncGenerator[list[Entry], None]:
         """Yields the entries past the cursor, up to the end that the first page showed."""
         head, page = await self._page(stream, after, PAGE)
-        while page:
-            after = page[-1].seq
+        if page:
             yield page
-            if after == head.last:
-                return
-            _, page = await self._page(stream, after, min(PAGE, head.last - after))
+            async with aclosing(self._between(stream, page[-1].seq, head.last)) as pages:
+                async for page in pages:
+                    yield page
 
     async def follow(self, stream: str, after: int | None) -> AsyncGenerator[list[Entry], None]:
         """Yields the entries past the cursor, and waits for more, until the stream ends."""
@@ -42,6 +45,11 @@ class Reader:
                 if page:
                     yield page
                 delivered = None
+                if after < head.last and bell.listeners == 1:
+                    async with aclosing(self._between(stream, after, head.last)) as pages:
+                        async for page in pages:
+                            yield page
+                    after = head.last
                 if after < head.last:
                     continue
                 if head.ended:
@@ -57,7 +65,35 @@ class Reader:
         # A read that began before the latest ring may not show what the ring was for.
         return await self._shared.run((stream, after, bell.rings), partial(self._page, stream, after, PAGE))
 
+    async def _between(self, stream: str, after: int, last: int) -> AsyncGenerator[list[Entry], None]:
+        """Yields the entries past `after`, up to `last`. The store reads ahead while we parse."""
+
+        def fetch() -> "asyncio.Task[tuple[Head, int, Sequence[bytes]]] | None":
+            if after == last:
+                return None
+            return asyncio.create_task(self._lines(stream, after, min(PAGE, last - after)))
+
+        fetching = fetch()
+        try:
+            while fetching:
+                _, first, lines = await fetching
+                after += len(lines)
+                fetching = fetch()
+                page = []
+                for start in range(0, len(lines), _PARSED_AT_ONCE):
+                    await asyncio.sleep(0)  # the request needs a few turns of the loop to go out
+                    page += entries(first + start, lines[start : start + _PARSED_AT_ONCE])
+                yield page
+        finally:
+            if fetching and not fetching.cancel() and not fetching.cancelled():
+                fetching.exception()  # nobody wants that page, so its error is not worth a log line
+
     async def _page(self, stream: str, after: int | None, limit: int) -> Parsed:
+        head, first, lines = await self._lines(stream, after, limit)
+        return head, entries(first, lines)
+
+    async def _lines(self, stream: str, after: int | None, limit: int) -> tuple[Head, int, Sequence[bytes]]:
+        """Returns the head, the number of the first event past the cursor, and the JSON from there on."""
         head, lines = await self._backend.read(stream, after or 0, limit)
         if after is None:
             after = head.first - 1
@@ -68,4 +104,4 @@ class Reader:
                 f"Events {after + 1} to {head.first - 1} of the stream {stream!r} were dropped by retention "
                 f"or deletion. To go on without them, read after {head.first - 1}."
             )
-        return head, entries(after + 1, lines)
+        return head, after + 1, lines

@@ -63,7 +63,7 @@ class Sessions:
 
     async def states(self, *, after: str | None = None, limit: int | None = None) -> list[SessionState]:
         """Returns the states in order of id: all, or the first `limit` whose ids come after `after`."""
-        check_name(after or "")
+        check_name("" if after is None else after)
         check_count("limit", limit)
         states: list[SessionState] = []
         while limit is None or len(states) < limit:
@@ -84,8 +84,8 @@ class Sessions:
 
     async def forget(self, session_id: str) -> None:
         """Deletes the session's state, and takes it out of the lists. Its logs and its spend stay."""
-        check_name(session_id)
-        await self._store.backend.write_index(partial(_forget, session_id))
+        if await self.state(session_id):
+            await self._store.backend.write_index(partial(_forget, session_id))
         await drop_state_record(self._store.backend, session_id)
 
     async def get(self, thread: str) -> Binding | None:

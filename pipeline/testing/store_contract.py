@@ -1,6 +1,7 @@
 """The tests that every store must pass."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, TypeVar
@@ -119,6 +120,7 @@ class StoreContract(IndexContract):
             Title(Scope(wrong), 1, "a session that is a number"),
             Title(_SCOPE, 1, "half an emoji: \ud83d"),
             Custom(_SCOPE, 1, "not JSON", object()),
+            Custom(_SCOPE, 1, "too deep", json.loads("[" * 750 + "]" * 750)),
             UnknownEvent(_SCOPE, 1, "title", {}),
         ):
             with pytest.raises(FormatError):

@@ -196,7 +196,6 @@ class RedisBackend(UpgradingBackend):
         return await work(RedisTable(self._link, self._keys))
 
     async def _write_index(self, work: IndexWork[T]) -> T:
-        await self._registry.settle()
         return await transact(self._link, self._keys, work)
 
     async def get(self, key: str) -> Record | None:

@@ -128,6 +128,8 @@ class Worker:
             connection.execute("PRAGMA synchronous = FULL")
             # A page of the index that many appends change is then copied to the file less often.
             connection.execute("PRAGMA wal_autocheckpoint = 4000").fetchall()
+            connection.execute("PRAGMA cache_size = -16000")  # in KiB
+            connection.execute("PRAGMA temp_store = MEMORY")  # a statement with many rows keeps a journal
         if is_empty:
             from opencode_rx.stores.sqlite.schema import migrate  # slow to import, and seldom needed
 

@@ -63,7 +63,8 @@ def shrink(db: Connection) -> bool:
     (free,) = db.execute("PRAGMA freelist_count").fetchone()
     if free and db.execute("PRAGMA auto_vacuum").fetchone()[0] != _INCREMENTAL:
         # A file that began in format 1 has to be rewritten once before it can shrink in steps.
-        db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+        # The copy that this makes belongs on disk, not in memory.
+        db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA temp_store = FILE; VACUUM")
     elif free:
         db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

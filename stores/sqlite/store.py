@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 from typing import TypeVar
@@ -127,7 +128,8 @@ class SQLiteBackend(UpgradingBackend):
 
     async def _read_index(self, work: IndexWork[T]) -> T:
         if await self._reporter.run(retention.needs_sweep):
-            await self._writer.run(lambda db: retention.sweep(now(), db))
+            with suppress(StoreError):  # someone who may not write still gets an answer
+                await self._writer.run(lambda db: retention.sweep(now(), db))
         return await self._reporter.run(lambda db: run_now(work(SQLiteTable(db))))
 
     async def _write_index(self, work: IndexWork[T]) -> T:

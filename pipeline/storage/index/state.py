@@ -99,6 +99,7 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
     def apply(self, event: ev.Event) -> None:
         """Changes the state as the event says. Spend is counted elsewhere, once for each call."""
         time = event.time
+        self.origin = self.origin or event.scope.origin
         if time is not None:
             self.started = time if self.started is None else min(self.started, time)
             self.last = time if self.last is None else max(self.last, time)
