@@ -14,6 +14,7 @@ AREAS = (
     "options",
     "actions",
     "stores",
+    "reports",
     "engine",
     "web",
 )
