@@ -76,9 +76,9 @@ async def _show(binary: str | None) -> int:
     with before_sigterm():  # so that the scratch folder is removed on SIGTERM too
         async with scripted_server(binary) as opencode:
             _lay_out(opencode.directory)
-            marker = _script(opencode.model, opencode.directory, delay=0.05 if sys.stdout.isatty() else 0)
+            delay = 0.05 if sys.stdout.isatty() else 0
+            marker = _script(opencode.model, opencode.directory, delay, name="demo")
             click.echo("A real OpenCode in a scratch folder. The model is scripted, and nothing is charged.")
-            click.secho(f"> {_PROMPT}", bold=True)
             return await play(opencode.server, f"{_PROMPT} {marker}", sinks.Console(), on_question=_first)
 
 
@@ -87,7 +87,7 @@ def _first(ask: UserInputRequest) -> dict[str, str]:
     return {question.id: question.options[0].value for question in ask.questions}
 
 
-def _script(model: ScriptedModel, project: Path, delay: float) -> str:
+def _script(model: ScriptedModel, project: Path, delay: float, name: str | None = None) -> str:
     """Gives the model its part, and returns the marker that a prompt needs to start it."""
     step = partial(Step, delay=delay, usage=Tokens(6200, 140, cache_read=4800))
     read = model.script(
@@ -119,6 +119,7 @@ def _script(model: ScriptedModel, project: Path, delay: float) -> str:
         lambda _: again if "*" in (project / "total.sh").read_text() else leave,
         step("", _progress(3)),
         step("Fixed: total.sh now multiplies the price by the quantity, and the check passes."),
+        name=name,
     )
 
 
