@@ -1,4 +1,7 @@
-"""The flags of `run` that say what the turn may do, and their reading as options."""
+"""The flags of `run` that stand for options of a run or of `launch`.
+
+A flag with the name of its option needs only its line in `_FLAGS`. `options` converts the others.
+"""
 
 import os
 import shlex
@@ -59,6 +62,7 @@ _FLAGS = (
 
 
 def flags(command: F) -> F:
+    """Adds these flags to a click command."""
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command
@@ -76,6 +80,7 @@ def options(
     tools: Sequence[str],
     **same: Any,
 ) -> dict[str, Any]:
+    """Returns the options that the flags ask for. `same` are those that need no conversion."""
     rules = [*_rules("allow", allow), *_rules("ask", ask), *_rules("deny", deny)]
     read = {
         # A rule with a pattern wins over one without, and otherwise the stricter does.
@@ -95,7 +100,7 @@ def _rules(effect: Effect, given: Sequence[str]) -> list[Rule]:
 
 
 def _variable(name: str) -> str:
-    """Secrets come by name, since other users can see a command line."""
+    """Returns a secret from the environment. It is no argument, since other users can see those."""
     if not os.environ.get(name):
         raise OptionError(
             "A secret is given as the name of an environment variable, and that one is not set."
@@ -104,9 +109,10 @@ def _variable(name: str) -> str:
 
 
 def _servers(given: Sequence[str], headers: Sequence[str]) -> dict[str, Mcp]:
+    """Reads the flags `--mcp` and `--mcp-header`."""
     targets = {name: target for name, _, target in (each.partition("=") for each in given)}
-    remote: dict[str, dict[str, str]] = {
-        n: {} for n, t in targets.items() if t.startswith(("http:", "https:"))
+    remote: dict[str, dict[str, str]] = {  # the headers of each server that has a URL
+        name: {} for name, target in targets.items() if target.startswith(("http:", "https:"))
     }
     for name, _, rest in (each.partition("=") for each in headers):
         header, _, variable = rest.partition(":")
@@ -115,8 +121,8 @@ def _servers(given: Sequence[str], headers: Sequence[str]) -> dict[str, Mcp]:
         remote[name][header] = _variable(variable.strip())
     try:
         return {
-            n: RemoteMcp(t, remote[n]) if n in remote else LocalMcp(shlex.split(t))
-            for n, t in targets.items()
+            name: RemoteMcp(target, remote[name]) if name in remote else LocalMcp(shlex.split(target))
+            for name, target in targets.items()
         }
     except ValueError as error:
         raise OptionError(f"--mcp takes NAME=URL or NAME=COMMAND. {error}") from error

@@ -1,3 +1,5 @@
+"""The `run` command."""
+
 import asyncio
 import json
 import sys
@@ -56,16 +58,15 @@ def run(
             "A session stays in its own directory, so --worktree cannot go with --session."
         )
     options = flags.options(**given)
-    if url and (fixed := [name for name in AT_LAUNCH if name in options]):
-        flag = "--" + fixed[0].replace("api_key", "api_key_env").replace("_", "-")
-        raise click.UsageError(f"{flag} configures a server that is launched, so it cannot go with --url.")
-    settings = {} if url else {name: options.pop(name, None) for name in LaunchOptions.__annotations__}
+    if url:
+        _refuse_launch_options(options)
+        opening = connect(url, directory=directory)
+    else:
+        settings = {name: options.pop(name, None) for name in LaunchOptions.__annotations__}
+        opening = launch(directory or ".", binary=binary, **settings)
     Options.of(**options)  # a mistake need not wait for a server
 
     async def turn() -> int:
-        opening = (
-            connect(url, directory=directory) if url else launch(directory or ".", binary=binary, **settings)
-        )
         async with store_sinks(store, stream) as more, opening as server:
             continued = (await server.session(session).fork()).id if session and fork else session
             async with _in_worktree(server) if worktree else nullcontext(server) as place:
@@ -73,6 +74,13 @@ def run(
                 return await play(place, prompt or "", *outputs, *more, session=continued, **options)
 
     sys.exit(asyncio.run(turn()))
+
+
+def _refuse_launch_options(options: dict[str, Any]) -> None:
+    for name in AT_LAUNCH:
+        if name in options:
+            flag = "--" + name.replace("api_key", "api_key_env").replace("_", "-")
+            raise click.UsageError(f"{flag} configures a launched server, so it cannot go with --url.")
 
 
 @asynccontextmanager
@@ -88,7 +96,7 @@ async def _in_worktree(server: Server) -> AsyncIterator[Server]:
 
 
 def _outputs(as_json: bool, options: dict[str, Any]) -> list[Sink]:
-    """With a schema, standard output has only the value, so that a pipe can take it."""
+    """Returns the sinks that print. With a schema, standard output has only the value, for a pipe."""
     if as_json or "output_type" not in options:
         return [output(as_json)]
     return [sinks.Console(sys.stderr), sinks.Callback(_print_value)]

@@ -11,14 +11,18 @@ from opencode_rx.rx.sink import Sink
 
 
 async def play(server: Server, prompt: str, output: Sink, *more: Sink, **options: Any) -> int:
-    """Returns the exit status. A first signal aborts the turn, which then ends with its result as usual."""
+    """Runs one turn into the sinks, and returns the exit status.
+
+    A first signal aborts the turn, which then ends with its result as usual. A second has its default effect.
+    """
     if attended():
         output = asker = Asker(output)
         options |= {"on_approval": asker.approve, "on_question": asker.answer}
     run = server.run(prompt, **options)
     loop = asyncio.get_running_loop()
-    nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    signals = [signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])]
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under `nohup`
+        signals.append(signal.SIGHUP)
     aborts: dict[int, asyncio.Task[None]] = {}
 
     def release() -> None:

@@ -78,9 +78,10 @@ async def test_no_overlooked_line_gets_past_a_denial(opencode):
 
 async def test_lines_of_allowed_commands_still_run_unasked(opencode):
     lines = ["touch a.made && touch b.made", "cd . && touch 'c;.made' 2>&1 | touch d.made >/dev/null"]
-    rules = {"shell": {"*": "ask", "touch *": "allow"}}
+    lines += ["# A script:\ncat > e.made <<'EOF'\nrm it's; X=1\nEOF"]
+    rules = {"shell": {"*": "ask", "touch *": "allow", "cat *": "allow", "rm *": "deny"}}
     events = await play(opencode.server, opencode.model.script(*shells(lines)), permissions=rules)
-    assert len(made(opencode.directory)) == 4 and not asks(events)
+    assert len(made(opencode.directory)) == 5 and not asks(events)
 
 
 @pytest.mark.parametrize("effect", ["ask", "deny"])
@@ -149,12 +150,14 @@ async def test_a_rule_holds_however_the_project_and_the_rule_are_spelled(opencod
 
 async def test_a_link_in_the_project_does_not_lead_around_a_rule(opencode, tmp_path):
     project = opencode.directory
-    (project / "locked").mkdir()
+    (project / "locked/inner").mkdir(parents=True)
+    (project / "deep").symlink_to("locked/inner")
     (project / "locked/key.txt").write_text("swordfish")
     for name, target in {"alias": "locked", "dangling": "locked/b.made", "away": tmp_path}.items():
         (project / name).symlink_to(target)
     calls = [tools.write(path, "x") for path in ("alias/a.made", "dangling", "away/c.made", "free.made")]
-    prompt = opencode.model.script(*(Step("", call) for call in (*calls, tools.read("alias/key.txt"))))
+    calls += [tools.read("alias/key.txt"), tools.read(f"{project}/deep/../key.txt")]
+    prompt = opencode.model.script(*(Step("", call) for call in calls))
     rules = {"write": {"locked/*": "deny"}, "read": {"locked/*": "deny"}, "external_directory": "deny"}
     events = await play(opencode.server, prompt, permissions=rules)
     assert made(project) | made(tmp_path) == {"free.made"} and "swordfish" not in outputs(events)

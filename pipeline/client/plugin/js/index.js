@@ -61,10 +61,12 @@ export async function OpencodeRx({ client, directory, worktree }) {
     const stricter = (given) => {
       const spelled = path.resolve(directory, given.trim())
       const file = real(spelled)
-      if (file === spelled) return given
+      // After a link, the system reads `..` otherwise than OpenCode's check does.
+      const kept = given.split("/").includes("..") ? spelled : given
+      if (file === spelled) return kept
       const effect = judgeFile(rules, action, spelled)
       const outside = judgeOutside(session.rules, file, [directory, worktree])
-      return strictest([effect, judgeFile(rules, action, file), outside]) === effect ? given : file
+      return strictest([effect, judgeFile(rules, action, file), outside]) === effect ? kept : file
     }
     if (typeof args.filePath === "string") args.filePath = stricter(args.filePath)
     if (typeof args.patchText === "string") args.patchText = args.patchText.replace(PATCHED_PATH, stricter)

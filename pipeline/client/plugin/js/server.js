@@ -24,11 +24,12 @@ async function setup(ctx) {
   const lines = new Map() // the shell calls that we have put to the rules, and whether that led to an ask
   const { directory, project } = ctx.location
 
+  /** Returns the rules of a session and of its agent, and whether the session is a subagent's. */
   async function rulesOf(sessionID, agentID) {
     const session = await ctx.session.get({ sessionID })
-    const agent = await ctx.agent.get({ agentID: agentID ?? session.agent })
+    const agent = agentID && (await ctx.agent.get({ agentID })).data
     const child = Boolean(session.parentID)
-    return { agent: agent.data.permissions, session: session.permissions ?? [], child }
+    return { agent: agent?.permissions ?? [], session: session.permissions ?? [], child }
   }
 
   /** Asks about the parts of a shell line that OpenCode overlooks, or refuses them, as the rules say. */
@@ -51,25 +52,31 @@ async function setup(ctx) {
 
   /** Under a run's rules, makes OpenCode's verdict on a call as strict as those rules mean it to be. */
   async function tighten(call) {
-    const { action, resources } = call
-    if (call.agent === undefined) return
     const rules = await rulesOf(call.sessionID, call.agent)
     if (!ruled(rules.session)) return
-    const paths = ["read", "edit"].includes(action) ? resources : []
-    const files = paths.map((each) => real(path.resolve(directory, each)))
-    const named = [...resources, ...files.map(asResource)]
-    call.effect = strictest([
-      call.effect,
-      // OpenCode lets an "always" that anybody once gave in this project beat an ask rule.
-      judge(rules.session, action, named),
-      // It does not follow links.
-      judge([...rules.agent, ...rules.session], action, files.map(asResource)),
-      // It lets the session's rules override what a subagent's own rules forbid.
-      rules.child && action !== OUTSIDE ? judge(rules.agent, action, named) : "allow",
-      ...files
-        .filter((_, index) => !path.isAbsolute(resources[index])) // OpenCode knows that the others are outside
-        .map((file) => judgeOutside(rules.session, file, [directory, project.directory])),
-    ])
+    const { action, resources } = call
+    const effects = [call.effect]
+    // OpenCode lets an "always" that anybody once gave in this project beat an ask rule.
+    effects.push(judge(rules.session, action, resources))
+    // It lets the session's rules override what a subagent's own rules forbid.
+    if (rules.child && action !== OUTSIDE) effects.push(judge(rules.agent, action, resources))
+    // And it does not follow links.
+    for (const resource of ["read", "edit"].includes(action) ? resources : []) {
+      const spelled = path.resolve(directory, resource)
+      const file = real(spelled)
+      if (file === spelled) continue
+      effects.push(judgeFile(rules, action, file))
+      effects.push(judgeOutside(rules.session, file, [directory, project.directory]))
+    }
+    call.effect = strictest(effects)
+  }
+
+  /** Returns what the rules say about `action` on the absolute `file`. */
+  function judgeFile({ agent, session, child }, action, file) {
+    const root = [directory, real(directory)].find((folder) => contains(folder, file))
+    const resources = [root ? path.relative(root, file) : file]
+    const own = child ? judge(agent, action, resources) : "allow"
+    return strictest([own, judge([...agent, ...session], action, resources)])
   }
 
   /** Takes the files that a run may not read unasked out of the result of a search. */
@@ -77,17 +84,9 @@ async function setup(ctx) {
     if (tool !== "grep" || !result) return
     const rules = await rulesOf(sessionID, agent)
     if (!ruled(rules.session)) return
-    const mayRead = (file) => {
-      const resources = [path.relative(directory, file), asResource(real(file))]
-      const layers = [[...rules.agent, ...rules.session], ...(rules.child ? [rules.agent] : [])]
-      return layers.every((layer) => judge(layer, "read", resources) === "allow")
-    }
+    const mayRead = (file) => [file, real(file)].every((each) => judgeFile(rules, "read", each) === "allow")
     result.content = result.content.map((part) => ({ ...part, text: readable(part.text, mayRead) }))
     result.output = result.output?.filter((match) => mayRead(path.resolve(directory, match.entry.path)))
-  }
-
-  function asResource(file) {
-    return contains(real(directory), file) ? path.relative(real(directory), file) : file
   }
 
   /** Keeps OpenCode from asking about a line again, for the commands that it finds in it. */

@@ -14,7 +14,20 @@ export const HIDDEN_VARIABLES = [
   ...settings.hidden,
 ]
 
-const TOKEN = /\\[^]|'[^']*'|"(?:\\[^]|[^"\\])*"|[<>]&|&>|>\||^[ \t]*#.*|[^]/gm
+// What stays in one piece. Any other character is a token of its own.
+const TOKEN = new RegExp(
+  [
+    /\\[^]/, // an escape
+    /'[^']*'|"(?:\\[^]|[^"\\])*"/, // a quotation
+    /<<-? *\\?["']?(\w+)[^]*?\n\t*\1$/, // a here-document
+    /[<>]&|&>|>\|/, // a redirection that looks like a separator
+    /^[ \t]*#.*/, // a line that may be a comment
+    /[^]/,
+  ]
+    .map((pattern) => pattern.source)
+    .join("|"),
+  "gm",
+)
 const SEPARATOR = /^[;&|\n]$/
 const HARMLESS_REDIRECTION = / (\d?>&\d|[\d&]?> ?\/dev\/null)(?= |$)/g
 const ONE_COMMAND = /^[\w./-]+( [^<>()`]*)?$/
