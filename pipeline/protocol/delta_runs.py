@@ -33,7 +33,7 @@ def join_runs(lines: list[bytes]) -> list[bytes]:
     probe = SHORTEST_RUN - 1
     while probe < len(lines):
         head = _head_of(lines[probe])
-        if head:
+        if head and lines[probe - 1][head] == lines[probe][head]:
             start, run = _run_around(lines, probe, head, earliest=done)
             if len(run) >= SHORTEST_RUN:
                 joined += lines[done:start]
