@@ -5,6 +5,7 @@ import sys
 
 AREAS = (
     "headline",
+    "live",
     "consumers",
     "sessions",
     "sizes",

@@ -83,8 +83,6 @@ def rows() -> Iterator[tuple[str, str, str]]:
         work = load(major, FRAMES)
         yield name, compared(major, work, ROUNDS), "2 x"
         yield f"{name}, other turns", compared(major, load(major, FRAMES, UNTUNED), 3), "2 x"
-        yield f"{name}, 20 sessions interleaved", compared(major, load(major, FRAMES, UNTUNED, 20), 3), ""
-        yield f"{name}, one frame a read", compared(major, load(major, 3000, UNTUNED), 1, pause=0.0005), ""
         with serving(work.frames) as url:
             for client in PYTHON[major]:
                 yield (

@@ -30,7 +30,7 @@ _USUAL_MODES = {"added": "new file mode 100644\n", "deleted": "deleted file mode
 class Diff(Struct, gc=False):
     """One file's change as a server reports it. Early 1.x releases give both texts in place of a patch."""
 
-    file: str
+    file: str = ""
     patch: str | None = None
     additions: int | None = None
     deletions: int | None = None
@@ -64,7 +64,8 @@ def changes_of(reports: Iterable[Sequence[Diff]]) -> tuple[FileChange, ...]:
     by_file: dict[str, list[Diff]] = {}
     for report in reports:
         for diff in report:
-            by_file.setdefault(diff.file, []).append(diff)
+            if diff.file:
+                by_file.setdefault(diff.file, []).append(diff)
     diffs = (_combined(by_file[path]) for path in sorted(by_file))
     return tuple(_change(diff) for diff in diffs if diff)
 

@@ -51,7 +51,7 @@ class PermissionAsked(Body):
 def _changes(files: Any) -> tuple[FileChange, ...] | None:
     """Reads what a write would do. A plugin's ask may have other things under the same key."""
     try:
-        return changes_of([convert(files, list[Diff])])
+        return changes_of([convert(files, list[Diff])]) or None
     except ValidationError:
         return None
 
