@@ -9,12 +9,14 @@ from opencode_rx.storage.base import Store
 
 if TYPE_CHECKING:
     from opencode_rx.stores.redis.connection import Client
+else:
+    Client = object  # importing redis is slow, and most programs do not need it
 
 _FORMS = "memory://, sqlite:///relative.db, sqlite:////absolute.db, redis://, rediss:// or redis+cluster://"
 _REDIS = "redis://", "rediss://", "redis+cluster://", "rediss+cluster://"
 
 
-def open(url: "str | Client", *, patience: float = 60.0, create: bool = True) -> Store:
+def open(url: str | Client, *, patience: float = 60.0, create: bool = True) -> Store:
     """Returns the store at `url`, or on your own `redis.asyncio` client, for use with `async with`.
 
     Once it is open, a call waits up to `patience` seconds for a store that is away or locked. Without

@@ -162,7 +162,7 @@ class SessionQuery:
         return place < self.after if self.descending else place > self.after
 
 
-def _groups(by: Iterable[SpendGroup]) -> tuple[SpendGroup, ...]:
+def _groups(by: SpendGroup | Iterable[SpendGroup]) -> tuple[SpendGroup, ...]:
     _require(isinstance(by, Iterable), "by", "a list of names", by)
     groups: tuple[Any, ...] = (by,) if isinstance(by, str) else tuple(dict.fromkeys(by))
     for name in groups:

@@ -266,7 +266,7 @@ class Store:
 
     async def spend(
         self,
-        by: Iterable[SpendGroup] = ("day",),
+        by: SpendGroup | Iterable[SpendGroup] = ("day",),
         *,
         since: Moment | None = None,
         until: Moment | None = None,

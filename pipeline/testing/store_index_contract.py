@@ -72,6 +72,14 @@ class IndexContract:
         assert (row.group, row.calls, row.usage) == ({"day": "2026-03-01", "project": "/p"}, 1, _usage(1.0))
 
     @pytest.mark.asyncio
+    async def test_a_session_lists_its_streams_in_order(self, store: Store, other: Store) -> None:
+        names = list("turns")
+        for n, name in enumerate(names):
+            await store.append(name, [ev.Custom(Scope(), None, "not of the session")])
+            await store.append(name, _turn("a", _START + n * 10))
+        assert [row.logs for row in (await other.sessions()).rows] == [tuple((name, 1) for name in names)]
+
+    @pytest.mark.asyncio
     async def test_a_refused_append_leaves_no_trace(self, store: Store) -> None:
         await store.append("s", [], end=True)
         with pytest.raises(ConflictError):

@@ -16,6 +16,7 @@ import logging
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from secrets import token_hex
 from time import monotonic
 from typing import Any
@@ -59,7 +60,7 @@ class Registry:
         self._link, self._keys = link, keys
         self._writer = token_hex(8)
         self._held: dict[str, Registration] = {}
-        self._unindexed: set[str] = set()  # the streams in which this writer has left facts
+        self._unindexed: dict[str, None] = {}  # the streams in which this writer has left facts, in order
         self._indexing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
@@ -79,7 +80,7 @@ class Registry:
         held = self._held[stream]
         held.users, held.used_at = held.users - 1, monotonic()
         if left_facts:
-            self._unindexed.add(stream)
+            self._unindexed[stream] = None
 
     async def register(self, stream: str, ttl: float | None) -> None:
         """Lets this writer append to a stream that it holds."""
@@ -109,7 +110,7 @@ class Registry:
         """Makes the index reflect every append that has returned, and every expiry."""
         present, abandoned = map(_texts, await self._run(registry.WRITING, _LEASE_MS))
         others = [each.split(":", 1) for each in present if not each.startswith(self._writer)]
-        await self._index({stream for _, stream in others})
+        await self._index([stream for _, stream in others])
         await asyncio.gather(
             *[self._run(registry.RELEASE, *reversed(each.split(":", 1))) for each in abandoned]
         )
@@ -174,20 +175,25 @@ class Registry:
     async def _index(self, streams: Iterable[str]) -> None:
         """Moves the facts of these streams, and of those that this writer has written, into the index."""
         async with self._indexing:
-            own, self._unindexed = self._unindexed, set()
-            waiting = list(own.union(streams))
+            own, self._unindexed = self._unindexed, {}
+            waiting = list(dict.fromkeys(streams) | own)
             try:
                 while waiting:
                     waiting = await self._index_some(waiting[:_STREAMS_AT_ONCE]) + waiting[_STREAMS_AT_ONCE:]
             except BaseException:
-                self._unindexed |= own
+                self._unindexed = own | self._unindexed
                 raise
 
     async def _index_some(self, streams: list[str]) -> list[str]:
         """Indexes the oldest facts of each stream. Returns the streams that have more."""
         replies = await asyncio.gather(*[self._on(logs.FACTS, name, _FACT_BYTES) for name in streams])
         found = dict(zip(streams, replies, strict=True))
-        appends = [_facts(name, packed) for name, (_, taken) in found.items() for packed in taken]
+        by_stream = [
+            [_facts(name, packed) for packed in taken] for name, (_, taken) in found.items() if taken
+        ]
+        # A session lists its streams in the order in which the index meets them.
+        by_stream.sort(key=lambda appends: appends[0].events[0][1].time or 0)
+        appends = list(chain.from_iterable(by_stream))
         await transact(self._link, self._keys, partial(index_events, appends=appends))
         done = {facts.stream: facts.after for facts in appends}
         await asyncio.gather(
