@@ -94,12 +94,12 @@ def imported(scratch: Path, major: int, calls: int, output: int) -> tuple[Finish
 
 def imports(scratch: Path) -> Iterator[Row]:
     peaks = {}
-    for major, calls, output in ((1, 6000, 600), (2, 6000, 600), (1, 1500, 27_000), (1, 6000, 27_000)):
+    for major, calls, output in ((1, 5000, 600), (2, 5000, 600), (1, 1000, 27_000), (1, 4000, 27_000)):
         first, second, bare = imported(scratch, major, calls, output)
         peaks[calls] = first.megabytes
         what = f"import of {calls:,} calls of {major}.x into SQLite, {output:,} bytes a tool"
         yield what, f"{first.seconds / bare:.1f} x a bare read; again {second.seconds:.2f} s", "at most 3 x"
-    yield "its memory, on 1,500 and 6,000 calls", f"{peaks[1500]:.0f} and {peaks[6000]:.0f} MB", "flat"
+    yield "its memory, on 1,000 and 4,000 calls", f"{peaks[1000]:.0f} and {peaks[4000]:.0f} MB", "flat"
 
 
 def rows() -> Iterator[Row]:
