@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from opencode_rx.protocol.past import PastTurn
 
 StrPath = str | os.PathLike[str]
+LATE_WRITE = 10_000  # milliseconds; a row can reach the file this long after the time that it bears
 _NAME = "opencode.db"
 _VERSIONS = V1Tables, V2Tables
 _LOCK_WAIT = 30  # seconds; a reader waits only while OpenCode recovers or migrates the file
@@ -39,6 +41,11 @@ def locate(path: StrPath | None = None) -> Path:
         return folder / _NAME
     # A build that is no release, such as a distribution's own, puts its channel in the name.
     return max(folder.glob("opencode-*.db"), key=os.path.getmtime, default=folder / _NAME)
+
+
+def now() -> int:
+    """Returns the time in milliseconds since 1970."""
+    return time.time_ns() // 1_000_000
 
 
 def machine_name() -> str:

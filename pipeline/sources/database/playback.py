@@ -7,7 +7,6 @@ The database does not say whether a turn is still running, so we go by the time 
 - After `_ABANDONED`, an open turn has failed: its OpenCode was killed.
 """
 
-import time
 from collections.abc import Callable, Iterator
 
 from attrs import define, field
@@ -18,14 +17,13 @@ from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.past import Info, Member, PastTurn, tree_frames, tree_story
 from opencode_rx.protocol.tracker.sessions import Tracker
 from opencode_rx.protocol.tracker.turn import STRANDED
-from opencode_rx.sources.database.connection import Database
+from opencode_rx.sources.database.connection import LATE_WRITE, Database, now
 from opencode_rx.sources.trees import trees
 
 Progress = Callable[[int, int], object]
 """Is told how many session trees have been read, and how many there are to read."""
 
 _SETTLING = 500  # milliseconds
-_LATE_WRITE = 10_000  # a row can reach the file this long after the time that it bears
 _ABANDONED = 24 * 3_600_000
 
 
@@ -75,10 +73,11 @@ class Playback:
             progress(len(roots), len(roots))
         if roots or first:
             unfinished = [each.since for each in self._positions.values() if each.open or each.settling]
-            since = max(min([began - _LATE_WRITE, *unfinished]), self._since)
+            since = max(min([began - LATE_WRITE, *unfinished]), self._since)
             yield [Frame(body=CaughtUp(since), origin=self._origin)]
 
     def _changed_roots(self) -> list[str]:
+        """Returns the trees to play. While OpenCode writes nothing, this costs next to nothing."""
         previous, self._revision = self._revision, self._database.revision()
         if previous == self._revision:
             return [root for root, position in self._positions.items() if position.settling]
@@ -98,6 +97,7 @@ class Playback:
         return written != position.written or position.settling or position.open
 
     def _play(self, root: str) -> list[Frame]:
+        """Returns the frames of a tree's turns from its position on, and moves the position along."""
         position = self._positions.get(root) or _Position(self._since)
         with self._database.reading():
             tree = self._database.tree(root)
@@ -107,8 +107,6 @@ class Playback:
         position.written = _written(tree)
         latest = max([position.written, *(member.turns[-1].last for member in members if member.turns)])
         quiet = now() - latest
-        for member in members:
-            member.busy = quiet < _ABANDONED and bool(member.turns and member.turns[-1].open_ids)
         position.open = any(member.busy for member in members)
         position.settling = self._follows and abs(quiet) < _SETTLING
 
@@ -128,20 +126,21 @@ class Playback:
         return frames
 
     def _member(self, session: Info, start: int) -> Member:
+        """Reads a session's turns from `start` on."""
         turns = self._database.turns(session, start)
         for turn in turns[:-1]:
             if not turn.ended:  # it was one version's last turn, and the other version went on
                 turn.add(None, State(busy=False, asks=frozenset(), polled=False))
                 turn.add(None, Halt("failed", STRANDED))
                 turn.ended = True
-        return Member(session, turns, announces=True)
+        busy = any(turn.open_ids and now() - turn.last < _ABANDONED for turn in turns[-1:])
+        return Member(session, turns, busy=busy, announces=True)
 
 
 def ending_frames(database: Database, session: Info, start: int) -> list[Frame]:
     """Returns the frames of a session's messages from `start` on, as far as to tell how its turn stands."""
-    frames = tree_frames(
-        [Member(session, database.turns(session, start), PastTurn(session.id))], polled=False
-    )
+    member = Member(session, database.turns(session, start), past=PastTurn(session.id))
+    frames = tree_frames([member], polled=False)
     if now() - session.updated >= _ABANDONED:
         frames.append(_halt(session))
     return frames
@@ -181,8 +180,3 @@ def _halt(session: Info) -> Frame:
 
 def _written(tree: list[Info]) -> int:
     return max(session.updated for session in tree)
-
-
-def now() -> int:
-    """Returns the time in milliseconds since 1970."""
-    return time.time_ns() // 1_000_000

@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
 from threading import Lock
-from time import time_ns
 from typing import TYPE_CHECKING
 
 from attrs import evolve
@@ -18,7 +17,7 @@ from attrs import evolve
 from opencode_rx.events.rows import SessionRow, SessionStatus, SpendQuery, SpendRow
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.session_info import Info
-from opencode_rx.sources.database.connection import Database, StrPath, locate, machine_name
+from opencode_rx.sources.database.connection import LATE_WRITE, Database, StrPath, locate, machine_name, now
 from opencode_rx.sources.database.spend import Batch, Period
 from opencode_rx.sources.trees import trees
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     from opencode_rx.events.prices import Prices
 
 _QUARTER_HOUR = 900_000  # in every time zone, a day begins on a multiple of this
-_RECENT = 10_000  # milliseconds; after this, a session's time covers all that was written to it
 
 
 class History:
@@ -117,7 +115,7 @@ class History:
             batches = self._sums.get(session)
             if batches is None or any(period(batch.first) != period(batch.last) for batch in batches):
                 batches = [self._priced(batch) for batch in database.spend(session, period)]
-                if session.updated < time_ns() // 1_000_000 - _RECENT:
+                if session.updated < now() - LATE_WRITE:
                     self._sums[session] = batches
             yield from batches
 
@@ -141,7 +139,7 @@ class History:
         with self._lock, closing(Database(self.path)) as database:
             yield database
             if database.skipped:
-                import logging
+                import logging  # slow to import, for so rare a need
 
                 log = logging.getLogger("opencode_rx")
                 log.warning("%s Rows skipped in all: %d.", database.skipped[0], len(database.skipped))
