@@ -57,7 +57,7 @@ class _Params(msgspec.Struct, rename={"version": "protocolVersion", "meta": "_me
     meta: dict[str, Any] = {}
 
 
-class _Message(msgspec.Struct):
+class _RpcMessage(msgspec.Struct):
     method: str
     id: int | str | None = None
     params: _Params | None = None
@@ -72,7 +72,7 @@ async def respond(toolbox: Toolbox | None, method: str, read: ReadBody) -> McpRe
     if method != "POST":
         return McpReply(405, headers={"Allow": "POST"})
     try:
-        message = msgspec.json.decode(await read(BODY_LIMIT), type=_Message)
+        message = msgspec.json.decode(await read(BODY_LIMIT), type=_RpcMessage)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         return _error(400, None, -32600, f"Not an MCP request: {error}.")
     if message.id is None:  # a notification

@@ -4,8 +4,10 @@ import pydantic
 import pytest
 
 import opencode_rx as oc
+from opencode_rx.client.launch.launch import attach
+from opencode_rx.client.launch.process import Process
 from opencode_rx.client.run import functions
-from opencode_rx.testing import Stall, Step, assert_invariants, tools
+from opencode_rx.testing import ScriptedModel, Stall, Step, assert_invariants, offline, tools
 
 
 class Order(pydantic.BaseModel):
@@ -140,3 +142,17 @@ async def test_a_rule_for_a_function_takes_no_pattern(opencode):
     rules = {"find_order": {"A*": "deny"}}
     result = await opencode.server.run("Hello", functions=[find_order], permissions=rules)
     assert result.error.kind == "invalid_option" and opencode.model.requests == []
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_they_need_no_plugin(binary, tmp_path):
+    async with (
+        ScriptedModel() as model,
+        Process(
+            tmp_path, binary=binary, config=model.config, env=offline(tmp_path), plugin_folder=None
+        ) as process,
+        attach(process) as server,
+    ):
+        child = model.script(calling("find_order", order="A1"), "Found.")
+        run = server.run(model.script(Step("", tools.subagent(child)), "Done."), functions=[find_order])
+        assert (await outputs(run))[0] == ("find_order", '{"id":"A1","cents":500}')

@@ -2,6 +2,9 @@
 
 import json
 from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
 
 import opencode_rx as oc
 from opencode_rx.engine import Actor, Attachment, Host, Quota, ledger
@@ -9,17 +12,22 @@ from opencode_rx.engine.state.records import Records
 from opencode_rx.testing import Step, tools
 from tests.engine.support import ADA, decisions, log
 
-SAMPLE = json.loads((Path(__file__).parents[1] / "formats/1.json").read_text())
+
+@pytest.fixture(params=[1, 2])
+def sample(request):
+    return json.loads((Path(__file__).parents[1] / f"formats/{request.param}.json").read_text())
 
 
-async def test_a_thread_of_format_1_goes_on_from_its_open_approval(fake, server, store, monkeypatch, start):
-    for key, value in SAMPLE["records"].items():
+async def test_a_stored_thread_goes_on_from_its_open_approval(
+    sample, fake, server, store, monkeypatch, start
+):
+    for key, value in sample["records"].items():
         await store.put(key, value)
-    for name, stream in SAMPLE["streams"].items():
+    for name, stream in sample["streams"].items():
         await store.append(name, map(oc.from_dict, stream["events"]), end=stream["ended"])
-    for account, sums in SAMPLE["sums"].items():
+    for account, sums in sample["sums"].items():
         await store.add(account, "sample", sums)
-    monkeypatch.setattr(ledger, "now", lambda: SAMPLE["records"]["engine/run/done"]["created_at"])
+    monkeypatch.setattr(ledger, "now", lambda: sample["records"]["engine/thread/ada/thread"]["created_at"])
     fake.answer(Step("", tools.shell("ls")), "Done.")
     seen = []
 
@@ -45,15 +53,15 @@ async def test_a_thread_of_format_1_goes_on_from_its_open_approval(fake, server,
     assert seen[-1] == (("staff",), {"page": 1}, ("read",), (Attachment("a.txt", b"heron"),))
 
 
-async def test_no_field_of_format_1_is_lost_when_its_record_is_stored_again(store):
+async def test_no_field_is_lost_when_its_record_is_stored_again(sample, store):
     def holds(new, old):
         if isinstance(old, dict):
             return all(key in new and holds(new[key], value) for key, value in old.items())
         return new == old
 
     tables = {table._table: table for table in vars(Records(store)).values() if table is not store}
-    for key, value in SAMPLE["records"].items():
+    for key, value in sample["records"].items():
         await store.put(key, value)
-        _, table, *parts = key.split("/")
+        _, table, *parts = map(unquote, key.split("/"))
         await tables[table].put(await tables[table].get(*parts), *parts)
         assert holds((await store.get(key)).value, value), key

@@ -69,6 +69,7 @@ async def test_a_turn_outlives_both_its_process_and_its_server(binary, tmp_path)
             assert all(words in told for words in ("heron", "Touch it.", "It is approved"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["cancel", "other call"])
 async def test_after_a_restart_a_wait_can_be_cancelled_and_an_approval_covers_no_other_call(
     fake, engine, then
@@ -88,6 +89,7 @@ async def test_after_a_restart_a_wait_can_be_cancelled_and_an_approval_covers_no
     assert events[-1].status == "aborted" and decisions(events)[-1] == ("cancelled", None)
 
 
+@pytest.mark.slow
 async def test_each_ask_of_a_lost_turn_is_settled_when_it_is_decided_whoever_owns_the_run(
     fake, server, sqlite_url
 ):
@@ -112,6 +114,7 @@ async def test_each_ask_of_a_lost_turn_is_settled_when_it_is_decided_whoever_own
     assert events[-1].output == "Done."
 
 
+@pytest.mark.slow
 async def test_the_limits_of_a_run_count_on_through_a_restart(fake, server, start):
     engine = await start(Host(server, max_steps=3))
     run = await engine.send(ADA, fake.script(TOUCH, TOUCH))
