@@ -17,7 +17,7 @@ from opencode_rx.testing import completion, provider
 from opencode_rx.testing.calls import SUMMARY, Purpose, Reply, Request
 from opencode_rx.testing.steps import Refusal, Step, Tokens
 
-Line = str | Step | Callable[[Request], str | Step]
+ScriptLine = str | Step | Callable[[Request], str | Step]
 _MARKER = re.compile(r"\[\[([\w.-]+)\]\]")
 
 
@@ -25,13 +25,13 @@ _MARKER = re.compile(r"\[\[([\w.-]+)\]\]")
 class _Progress:
     """How far one session is in its script. Its messages cannot tell us, since a compaction rewrites them."""
 
-    script: Sequence[Line] = ()
+    script: Sequence[ScriptLine] = ()
     index: int = 0
     attempts: int = 0
     markers: list[str] = Factory(list)
     compacted: bool = False
 
-    def follow(self, request: Request, scripts: dict[str, Sequence[Line]]) -> None:
+    def follow(self, request: Request, scripts: dict[str, Sequence[ScriptLine]]) -> None:
         """Starts the script of a marker that is new to the session, or is in the newest message."""
         markers = [name for name in _MARKER.findall("\n".join(request.texts("user"))) if name in scripts]
         is_new = markers and (markers != self.markers or f"[[{markers[-1]}]]" in request.prompt)
@@ -56,7 +56,7 @@ class ScriptedModel:
     """
 
     def __init__(self) -> None:
-        self._scripts: dict[str, Sequence[Line]] = {}
+        self._scripts: dict[str, Sequence[ScriptLine]] = {}
         self._progress: dict[tuple[str | None, Purpose], _Progress] = defaultdict(_Progress)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
@@ -66,9 +66,9 @@ class ScriptedModel:
         """Forgets the calls so far and restores the stock answers, for the next test."""
         self.requests: list[Request] = []
         self.ledger: list[Reply] = []  # refused requests have no entry
-        self.unscripted: Line = "This is a scripted reply."
-        self.title: Line = Step("Scripted title", usage=Tokens(500, 5))
-        self.compaction: Line = Step(SUMMARY, usage=Tokens(2000, 100))
+        self.unscripted: ScriptLine = "This is a scripted reply."
+        self.title: ScriptLine = Step("Scripted title", usage=Tokens(500, 5))
+        self.compaction: ScriptLine = Step(SUMMARY, usage=Tokens(2000, 100))
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=1 << 28)
@@ -81,7 +81,7 @@ class ScriptedModel:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
-    def script(self, *steps: Line, name: str | None = None) -> str:
+    def script(self, *steps: ScriptLine, name: str | None = None) -> str:
         """Adds a script and returns its marker, `[[name]]`. A prompt that holds the marker plays it."""
         name = name or f"script-{secrets.token_hex(4)}"
         if not _MARKER.fullmatch(marker := f"[[{name}]]"):
