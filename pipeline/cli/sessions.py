@@ -1,6 +1,5 @@
 """`opencode-rx sessions`: the root sessions of this machine, a server or a store."""
 
-import asyncio
 import json
 from datetime import UTC, datetime
 
@@ -25,17 +24,17 @@ def sessions(context: click.Context, url: str | None, store: str | None, as_json
     """List the root sessions, newest first: of this machine, a server or a store. Times are in UTC."""
     if url and context.get_parameter_source("store") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --url or --store, not both.")
-    if url is not None:
-        rows = asyncio.run(_of_server(url))
-    elif store is not None:
-        rows = asyncio.run(_of_store(store))
-    else:
-        rows = oc.History().sessions()
+    rows = oc.History().sessions() if url is None and store is None else _from_elsewhere(url, store)
     if as_json:
-        for row in rows:
-            click.echo(json.dumps(asdict(row, filter=lambda field, _: field.name != "logs")))
+        click.echo("".join(f"{_json(row)}\n" for row in rows), nl=False)
     else:
         click.echo(_table(rows) if rows else "There are no sessions.")
+
+
+def _from_elsewhere(url: str | None, store: str | None) -> list[SessionRow]:
+    import asyncio  # slow to import, and this machine's history does without it
+
+    return asyncio.run(_of_store(store or "") if url is None else _of_server(url))
 
 
 async def _of_server(url: str) -> list[SessionRow]:
@@ -51,6 +50,12 @@ async def _of_store(url: str) -> list[SessionRow]:
             page = await store.sessions(limit=_PAGE, after=page.next)
             rows += page.rows
         return rows
+
+
+def _json(row: SessionRow) -> str:
+    fields = asdict(row)
+    del fields["logs"]  # where a store keeps the events, which concerns only its readers
+    return json.dumps(fields)
 
 
 def _table(rows: list[SessionRow]) -> str:

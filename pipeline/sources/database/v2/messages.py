@@ -8,7 +8,9 @@ from opencode_rx.protocol.past import Info, PastTurn
 from opencode_rx.protocol.v2.history import Item, Stored, turns
 from opencode_rx.sources.database.tables import Rows
 
-_ITEMS = "SELECT CAST(data AS BLOB), message_id FROM session_part WHERE session_id = ? ORDER BY ordinal"
+_ITEMS = """
+    SELECT CAST(data AS BLOB), message_id FROM session_part WHERE session_id = ? ORDER BY message_id, ordinal
+"""
 
 
 class _MessageRow(Stored, kw_only=True):

@@ -23,7 +23,8 @@ _SESSIONS = """
     cost, tokens_input, tokens_output, tokens_reasoning, tokens_cache_read, tokens_cache_write
     FROM session_v2 WHERE {}
 """
-_OF_SESSION = "FROM session_message WHERE session_id = ?1 AND time_created >= ?2"
+# A `+` keeps SQLite on the index by `seq`. On another, it would copy whole messages in order to sort them.
+_OF_SESSION = "FROM session_message WHERE session_id = ?1 AND +time_created >= ?2"
 # When it first starts, 2.x copies all the messages of 1.x, with their times. We read the originals.
 _NO_COPY = "AND time_created NOT IN (SELECT time_created FROM message WHERE session_id = ?1)"
 
@@ -85,7 +86,7 @@ class V2Tables(Tables):
     def spend(self, session: Info, period: Period) -> list[Batch]:
         alike: dict[tuple[_Model | None, Hashable, bool, bool], list[_Outline]] = defaultdict(list)
         ends = []
-        query = f"{self._select} AND +type IN ('assistant', 'compaction', 'idle') ORDER BY time_created"
+        query = f"{self._select} AND +type IN ('assistant', 'compaction', 'idle') ORDER BY seq"
         for message, is_idle in self._rows.decoded(_OUTLINE, query, session.id, session.created):
             time, tokens = message.time.completed or message.time.created, message.tokens
             counted = tokens.input > 0 or tokens.output > 0
