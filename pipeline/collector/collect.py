@@ -1,4 +1,4 @@
-"""Runs a shift for each source, and starts it again from its bookmark when it fails."""
+"""`collect`: reads each source in a `Shift`, and starts a new one from the bookmark when that fails."""
 
 import asyncio
 import logging
@@ -69,17 +69,10 @@ async def collect(
     """
     if origin is not None and not origin.strip():
         raise OptionError("An origin is a name, such as that of a machine or a person. It cannot be empty.")
+    if directory and not urls:
+        raise OptionError("Only a server can be followed in one directory. Give its URL too.")
     servers = {each.key: each for each in (ServerSource(url, password, directory, session) for url in urls)}
 
-    def local() -> Source:
-        service = None if once else find_service()
-        return (
-            ServiceSource(service, directory, session)
-            if service
-            else DatabaseSource(session, follow=not once)
-        )
-
-    finders: list[Callable[[], Source]] = [lambda each=each: each for each in servers.values()]  # type: ignore[misc]
     collector = _Collector(
         store=store,
         stream=stream,
@@ -95,28 +88,10 @@ async def collect(
     )
     with before_sigterm():
         try:
-            await _run_all([asyncio.create_task(collector.follow(find)) for find in finders or [local]], once)
+            await collector.follow_all(list(servers.values()) or [None])
         finally:
             if also:
                 await also.close()
-
-
-async def _run_all(tasks: list[asyncio.Task[None]], once: bool) -> None:
-    """Waits for every source. One server's error stops no other, and any other error stops them all."""
-    errors: list[BaseException] = []
-    try:
-        for next_done in asyncio.as_completed(tasks):
-            try:
-                await next_done
-            except (ServerError, NoSuchSessionError) as error:
-                errors.append(error)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for failure in errors:
-        if isinstance(failure, ServerError) or len(errors) == len(tasks):
-            raise failure
 
 
 @frozen(kw_only=True)
@@ -133,13 +108,35 @@ class _Collector:
     on_news: Callable[[str], object] | None
     patient: bool  # whether to wait for a server that was never there; a lone URL to look at may be a typo
 
-    async def follow(self, find: Callable[[], Source]) -> None:
-        """Works one shift after another. `find` gives the source, which on this machine can change."""
+    async def follow_all(self, servers: Sequence[ServerSource | None]) -> None:
+        """Waits for every source. One server's error stops no other, and any other error stops them all."""
+        tasks = [asyncio.create_task(self._follow(server)) for server in servers]
+        errors: list[Exception] = []
+        try:
+            for next_done in asyncio.as_completed(tasks):
+                try:
+                    await next_done
+                except (ServerError, NoSuchSessionError) as error:
+                    errors.append(error)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        if len(errors) < len(tasks):  # then some server has the session, and the others need not
+            errors = [error for error in errors if not isinstance(error, NoSuchSessionError)]
+        for other in errors[:-1]:
+            self._tell(str(other), logging.WARNING)
+        if errors:
+            raise errors[-1]
+
+    async def _follow(self, server: ServerSource | None) -> None:
+        """Works one shift after another on a server or, with None, on this machine's OpenCode."""
         clock = asyncio.get_running_loop().time
         pauses, reported = backoff(0.25, 5), ""
         bookmarks: dict[str, Bookmark] = {}
         while True:
-            source, began = find(), clock()
+            source, began = server or self._local(), clock()
             try:
                 await self._work(source, bookmarks)
             except (ServerError, StoreError, SinkError) as error:
@@ -154,6 +151,13 @@ class _Collector:
             else:
                 return
             await asyncio.sleep(next(pauses))
+
+    def _local(self) -> Source:
+        """Prefers the background service, whose stream has asks and each token, unless we only catch up."""
+        service = None if self.once else find_service()
+        if service:
+            return ServiceSource(service, self.session)
+        return DatabaseSource(self.session, follow=not self.once)
 
     async def _work(self, source: Source, bookmarks: dict[str, Bookmark]) -> None:
         bookmark = bookmarks.setdefault(source.key, self._bookmark(source, source.key))

@@ -120,8 +120,8 @@ class ServiceSource(ServerSource):
 
     key = "service"
 
-    def __init__(self, service: Service, directory: str | None, session: str | None) -> None:
-        super().__init__(service.url, service.password, directory, session)
+    def __init__(self, service: Service, session: str | None) -> None:
+        super().__init__(service.url, service.password, None, session)
         self.key = ServiceSource.key
         self.origin = socket.gethostname()
         self._service = service

@@ -315,3 +315,17 @@ async def test_with_no_bookmark_it_resumes_after_what_the_store_has_from_that_se
         await oc.collect(store, fake.url, once=True)
         assert set(await store.streams()) == {had.session_id, missed.session_id}
         await assert_stored(store, [had, missed])
+
+
+@pytest.mark.parametrize(
+    ("urls", "options", "says"),
+    [
+        ((), {"directory": "/project"}, "URL"),
+        (("ftp://host",), {}, "looks like"),
+        ((), {"origin": " "}, "empty"),
+        ((), {"since": "yesterday"}, "A time is"),
+    ],
+)
+async def test_a_bad_option_is_refused(urls, options, says):
+    with pytest.raises(oc.OptionError, match=says):
+        await oc.collect(None, *urls, **options)

@@ -31,11 +31,13 @@ def growth(chunks, half):
     return sizes[1] - sizes[0]
 
 
+@pytest.mark.slow
 def test_sessions_that_have_ended_are_forgotten(major):
     story = Story([[Step("", tools.todos({"Work": "pending"})), "Done"]])
     assert growth(copies(major, story, 2 * 9225), 9225) < 9225
 
 
+@pytest.mark.slow
 def test_one_session_of_endless_turns_does_not_grow(major):
     story = Story([["Done"]])
     id = story.record(major).session_id.encode()

@@ -53,6 +53,7 @@ def assert_same_but_for_lost_asks(events, truth):
     assert_invariants(events, truth)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(recordings(drops=False), st.data(), st.integers(0, 99), st.booleans())
 def test_no_set_of_cuts_changes_a_generated_session(recording, data, seed, one_tree):
@@ -62,6 +63,7 @@ def test_no_set_of_cuts_changes_a_generated_session(recording, data, seed, one_t
     assert_same_but_for_lost_asks(events, recording.truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", REAL, ids=lambda f: f"{f.parent.name}/{f.name}")
 @settings(max_examples=4)
 @given(st.data(), st.integers(0, 99))

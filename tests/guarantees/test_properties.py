@@ -45,12 +45,14 @@ def without_dialect(events, aborted):
     return accounts, results
 
 
+@pytest.mark.slow
 @given(stories())
 def test_both_versions_give_the_same_account_of_one_story(story):
     one, two = (without_dialect(events_of([story.record(major).stream]), story.aborts) for major in (1, 2))
     assert one == two
 
 
+@pytest.mark.slow
 @given(recordings(), st.data())
 def test_chunking_repeats_and_strangers_change_no_event(recording, data):
     chunks = data.draw(disturbed(recording))
@@ -103,6 +105,7 @@ def places(value):
     return [place for key in keys for place in [(value, key), *places(value[key])]]
 
 
+@pytest.mark.slow
 @given(recordings(), st.randoms(use_true_random=False), st.lists(JSON, min_size=1, max_size=20))
 def test_arbitrary_json_in_known_types_raises_nothing(recording, random, values):
     frames = json.loads(json.dumps(recording.frames))

@@ -7,9 +7,11 @@ import sys
 from random import Random
 
 import pytest
+import reactivex as rx
+from reactivex.operators import to_list
 
 import opencode_rx as oc
-from opencode_rx import testing
+from opencode_rx import operators as op, testing
 from opencode_rx.testing import Stall, Step, Truth, assert_invariants, tools
 from tests.client import echo_mcp
 from tests.guarantees.proxy import Proxy
@@ -230,3 +232,24 @@ async def test_an_mcp_servers_question_that_is_asked_in_a_gap_surfaces(opencode,
             events = [event async for event in run]
     assert_invariants(events)
     assert "Ada" in of(events, oc.ToolResult)[0].output
+
+
+async def test_a_compaction_and_a_fork_in_a_gap_are_billed_once_and_equal_the_history(opencode):
+    server, model = opencode.server, opencode.model
+    async with Proxy(server.url) as proxy, oc.connect(proxy.url, password=opencode.process.password) as other:
+        watched = collect(other.frames)
+        session = server.session((await other.run(model.script("Seen"), title="Given")).session_id)
+        proxy.flowing.clear()
+        await session.compact()
+        fork = await session.fork()
+        await server.run(model.script("Forked"), session=fork.id)
+        proxy.cut()
+        proxy.flowing.set()
+        async with asyncio.timeout(60):
+            await until(lambda: len(of(watched, oc.Result)) == 3)
+    assert_invariants(watched)
+    assert sorted(call.purpose for call in of(watched, oc.UsageEvent)) == ["compaction", "step", "step"]
+    assert sum(call.usage.tokens for call in of(watched, oc.UsageEvent)) == model.spent().tokens
+    assert of(watched, oc.Compaction)[0].summary
+    past = await rx.concat(session.history, fork.history).pipe(op.standard(), to_list())
+    assert_invariants(past, Truth.of(watched))

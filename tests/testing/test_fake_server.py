@@ -71,6 +71,7 @@ async def test_a_script_plays_on_it_as_on_the_real_server(opencode, name):
         )
 
 
+@pytest.mark.slow
 async def test_it_carries_a_thousand_turns_at_once_and_a_cut_loses_none(major):
     async with faked(major) as (fake, server):
         stall = Stall()

@@ -21,7 +21,7 @@ GONE_AFTER = 15  # seconds without a stream, after which subscribers are told of
 FIRST_FRAME = 10.0  # seconds to wait for it: a starting server may accept a connection and never answer
 
 # A server that answers like this to our first few attempts is misconfigured, so waiting would not help.
-_REFUSALS = (400, 403, 404, 500)
+_REFUSALS = (400, 404, 500)
 _ATTEMPTS_IF_REFUSED = 4
 _SILENT = "It does not answer."
 
@@ -162,7 +162,7 @@ class Connection:
             clock.cancel()
 
     async def _read_stream(self, closed_at_once: int, *, again: bool) -> _Attempt:
-        """Delivers the frames of one connection until it ends. Only a refused password raises."""
+        """Delivers the frames of one connection until it ends. Only a refusal of access raises."""
         frames = 0
         try:
             async with (

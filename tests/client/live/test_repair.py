@@ -211,6 +211,7 @@ async def test_only_sessions_that_were_active_are_read_again(major):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("one_tree", [False, True], ids=["server", "session"])
 @in_virtual_time
 async def test_joining_at_any_moment_gives_the_open_turn_whole_and_not_the_one_before(major, one_tree):
@@ -257,3 +258,18 @@ async def test_a_server_that_refuses_the_reads_holds_up_no_frame(major):
         fake.publish(*record(major, "All of it").frames)
         await asyncio.sleep(0.5)
         assert (events[0].kind, events[-1].output) == ("repair_failed", "All of it")
+
+
+@in_virtual_time
+async def test_a_message_list_that_is_refused_fails_no_turn(major):
+    async def refuse(request):
+        return web.Response(status=400, text="Bad page") if request.path.endswith("/message") else None
+
+    async with faked(major) as (fake, server):
+        run, events, stall = await stalled(fake, server)
+        fake.intercept = refuse
+        fake.cut()
+        await asyncio.sleep(60)
+        stall.release()
+        assert (text(await whole(run)), (await run).status) == ("One two three", "completed")
+        assert "repair_failed" in warnings(events)

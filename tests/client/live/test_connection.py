@@ -213,3 +213,29 @@ def go_idle(fake, session):
         return None
 
     return intercept
+
+
+@in_virtual_time
+async def test_a_subscriber_that_raises_cancelled_error_ends_alone(major):
+    cancelled = asyncio.Future()
+    cancelled.cancel()
+    async with faked(major) as (_, server):
+        errors = []
+        server.frames.subscribe(lambda _: cancelled.result(), errors.append)
+        await asyncio.sleep(1)
+        assert (await server.run("Go")).status == "completed"
+        assert [type(error.__cause__) for error in errors] == [asyncio.CancelledError]
+
+
+@in_virtual_time
+async def test_a_watcher_that_is_refused_gets_the_servers_reason(major):
+    async def forbid(_):
+        return web.Response(status=403, text="Blocked by policy 7")
+
+    async with faked(major) as (fake, server):
+        watched = collect(server.frames)
+        await asyncio.sleep(1)
+        fake.intercept = forbid
+        fake.cut()
+        await until(lambda: watched)
+        assert "Blocked by policy 7" in str(watched[-1]) and "password" not in str(watched[-1])
