@@ -16,6 +16,7 @@ AREAS = (
     "actions",
     "stores",
     "reports",
+    "collector",
     "engine",
     "web",
 )
