@@ -18,6 +18,8 @@ from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
 
 T = TypeVar("T")
 
+_INDEXED_AT_ONCE = 200
+
 
 class Memory(Store):
     """A store in this process's memory, for tests and for programs that need no other."""
@@ -62,6 +64,7 @@ class MemoryBackend(Backend):
         self._names: list[str] = []  # of the open and ended streams, sorted
         self._deleted: dict[str, int] = {}  # when each was deleted, oldest first
         self._table = SQLiteTable.in_memory()
+        self._unindexed: list[Facts] = []
         self._values: dict[str, _Value] = {}
         self._versions = count(1)
         self._accounts: dict[str, tuple[set[str], dict[str, int]]] = {}
@@ -74,7 +77,6 @@ class MemoryBackend(Backend):
                 return ended_at
         before = log.head
         head = append.advance(before, log.fence, await self.marks(append.stream, list(append.marks)))
-        await index_events(self._table, [Facts.of(append.stream, before.last, append.events)])
         if before.state in ("new", "deleted"):
             self._logs[append.stream] = log
             self._deleted.pop(append.stream, None)
@@ -94,6 +96,9 @@ class MemoryBackend(Backend):
         _cancel(log.expiry)
         if append.ttl:
             log.expiry = asyncio.get_running_loop().call_later(append.ttl, self._delete, append.stream)
+        self._unindexed.append(Facts.of(append.stream, before.last, append.events))
+        if len(self._unindexed) >= _INDEXED_AT_ONCE:
+            self._index()
         self.notifier.stream_changed(append.stream, Page(head, append.lines))
         return head.last
 
@@ -136,7 +141,7 @@ class MemoryBackend(Backend):
     def _delete(self, stream: str) -> None:
         log = self._logs[stream]
         _cancel(log.expiry)
-        run_now(unindex_stream(self._table, stream, log.head.last))
+        run_now(unindex_stream(self._index(), stream, log.head.last))
         log.head, log.lines, log.marks = Head(log.head.last + 1, log.head.last, "deleted"), {}, {}
         del self._names[bisect_left(self._names, stream)]
         self._deleted[stream] = now()
@@ -150,11 +155,17 @@ class MemoryBackend(Backend):
             del self._logs[stream]
         self._deleted.clear()
 
+    def _index(self) -> SQLiteTable:
+        """Returns the index, up to date. It takes in many appends at once, which is quicker than singly."""
+        appends, self._unindexed = self._unindexed, []
+        run_now(index_events(self._table, appends))
+        return self._table
+
     async def read_index(self, work: IndexWork[T]) -> T:
-        return await work(self._table)
+        return await work(self._index())
 
     async def write_index(self, work: IndexWork[T]) -> T:
-        return await work(self._table)
+        return await work(self._index())
 
     async def get(self, key: str) -> Record | None:
         value = self._values.get(key)

@@ -35,6 +35,7 @@ from opencode_rx.storage.checks import (
 )
 from opencode_rx.storage.index.sessions import find_sessions, session_page
 from opencode_rx.storage.index.spend import all_calls, spend_rows
+from opencode_rx.storage.notify import listening
 from opencode_rx.storage.prune import Pruned, prune
 from opencode_rx.storage.reading import Reader
 from opencode_rx.storage.types import PAGE, Append, Entry, Head, Record
@@ -364,7 +365,7 @@ class Store:
         """Waits until the record is no longer at `version` (0: absent), by expiry too, and returns it."""
         check_name(key)
         check_count("version", version)
-        with self.backend.notifier.listen(f"r:{key}") as bell:
+        with listening(self.backend.notifier, f"r:{key}") as bell:
             while True:
                 heard = bell.rings
                 record = await self.backend.get(key)

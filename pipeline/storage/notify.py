@@ -128,27 +128,6 @@ class Notifier:
         for bell in self.topics.values():
             bell.ring()
 
-    @contextmanager
-    def listen(self, topic: str) -> Iterator[Bell]:
-        """Gives the topic's bell, which hears of changes until the block ends."""
-        if topic not in self.topics:
-            self.topics[topic] = Bell()
-            self._on_topic(topic)
-        if self._timer is None:
-            self._recheck_later()
-        bell = self.topics[topic]
-        bell.listeners += 1
-        try:
-            yield bell
-        finally:
-            bell.listeners -= 1
-            if not bell.listeners:
-                del self.topics[topic]
-                self._on_topic(topic)
-            if self._timer and not self.topics:
-                self._timer.cancel()
-                self._timer = None
-
     def close(self) -> None:
         """Makes those who wait look once more, and then fail."""
         for bell in self.topics.values():
@@ -161,3 +140,31 @@ class Notifier:
     def _recheck(self) -> None:
         self.anything_changed()
         self._recheck_later()
+
+    def _join(self, topic: str) -> Bell:
+        if topic not in self.topics:
+            self.topics[topic] = Bell()
+            self._on_topic(topic)
+        if self._timer is None:
+            self._recheck_later()
+        self.topics[topic].listeners += 1
+        return self.topics[topic]
+
+    def _leave(self, topic: str) -> None:
+        self.topics[topic].listeners -= 1
+        if not self.topics[topic].listeners:
+            del self.topics[topic]
+            self._on_topic(topic)
+        if self._timer and not self.topics:
+            self._timer.cancel()
+            self._timer = None
+
+
+@contextmanager
+def listening(notifier: Notifier, topic: str) -> Iterator[Bell]:
+    """Gives the topic's bell, which hears of changes until the block ends."""
+    bell = notifier._join(topic)
+    try:
+        yield bell
+    finally:
+        notifier._leave(topic)

@@ -9,7 +9,7 @@ from opencode_rx.errors import CursorError
 from opencode_rx.rx.shared import Shared
 from opencode_rx.storage.backend import Backend
 from opencode_rx.storage.entries import entries
-from opencode_rx.storage.notify import Bell
+from opencode_rx.storage.notify import Bell, listening
 from opencode_rx.storage.types import PAGE, Entry, Head
 
 Parsed = tuple[Head, list[Entry]]
@@ -35,7 +35,7 @@ class Reader:
 
     async def follow(self, stream: str, after: int | None) -> AsyncGenerator[list[Entry], None]:
         """Yields the entries past the cursor, and waits for more, until the stream ends."""
-        with self._backend.notifier.listen(f"s:{stream}") as bell:
+        with listening(self._backend.notifier, f"s:{stream}") as bell:
             delivered = None
             while True:
                 heard = bell.rings

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 
 from opencode_rx.errors import CursorError, OptionError
 from opencode_rx.storage.entries import stored_event
-from opencode_rx.storage.notify import Notifier
+from opencode_rx.storage.notify import Notifier, listening
 from opencode_rx.storage.types import Entry
 from opencode_rx.stores.redis.connection import Link
 from opencode_rx.stores.redis.keys import Keys
@@ -31,7 +31,7 @@ class Group:
         if reclaim <= 0 or prefetch < 1:
             raise OptionError("`reclaim` and `prefetch` must be positive.")
         arguments = self._name, worker, round(reclaim * 1000), prefetch, skip_lost
-        with self._notifier.listen(f"s:{self._stream}") as bell:
+        with listening(self._notifier, f"s:{self._stream}") as bell:
             while True:
                 heard, head = bell.rings, bell.head
                 state, taken = await self._link.run(logs.TAKE, self._keys, *arguments)

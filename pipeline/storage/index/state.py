@@ -65,8 +65,10 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
 
     def row(self) -> SessionRow:
         """Returns the session as a list shows it."""
+        return self._row(tuple((stream, after) for stream, (after, _) in self.logs.items()))
+
+    def _row(self, logs: tuple[tuple[str, int], ...]) -> SessionRow:
         status = "waiting" if self.asks else self.status
-        logs = tuple((stream, after) for stream, (after, _) in self.logs.items())
         title, usage = self.title or self.prompt, usage_of(self.totals)
         return SessionRow(
             self.id, title, self.project, self.origin, self.started, self.last, status, usage, logs
@@ -76,7 +78,7 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
         """Returns the keys of the other rows that point at this session."""
         if not self.listed:
             return set()
-        row = self.row()
+        row = self._row(logs=())
         orders = {keys.order(sort, position(row, sort)) for sort in _SORTS}
         return orders | {keys.order("id", escaped(self.id))}
 
