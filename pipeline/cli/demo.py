@@ -40,9 +40,10 @@ async def _serve(binary: str | None, port: int) -> int:
     """Serves the page with the demo's turn under way, until Ctrl-C."""
     from opencode_rx.cli.demo_history import made_up_sessions
     from opencode_rx.cli.listening import OWNER, listen
-    from opencode_rx.engine import ASK_FIRST, Engine, Host, Turn
+    from opencode_rx.cli.serve import ReportingHost
+    from opencode_rx.engine import ASK_FIRST, Engine, Turn
 
-    class Again(Host):
+    class Again(ReportingHost):
         """Puts the bug back and starts the script over, whatever the message says."""
 
         async def prompt(self, turn: Turn) -> tuple[str, tuple[()]]:

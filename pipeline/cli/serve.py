@@ -18,14 +18,14 @@ from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
 
 
-class _Reporting(Host):
+class ReportingHost(Host):
     async def on_settled(self, turn: Turn, result: Result) -> None:
         """Prints why a run failed, since the page is not told all of it."""
         if result.status == "failed" and result.error:
             click.echo(one_line(f"{turn.run_id} failed: {result.error.message}"), err=True)
 
 
-class _Patient(_Reporting):
+class _Patient(ReportingHost):
     async def place(self, actor: Actor) -> Place:
         """Waits for the server, since `launch` may just be starting it again after a crash."""
         place = await super().place(actor)
@@ -70,7 +70,7 @@ def serve(
                 server = await stack.enter_async_context(connect(url, directory=directory) if url else own)
                 store_url = store or _own_store(server.directory or server.url)
                 kept = await stack.enter_async_context(stores.open(store_url))
-                runner = (_Reporting if url else _Patient)(server, model=model, effort=effort)
+                runner = (ReportingHost if url else _Patient)(server, model=model, effort=effort)
                 engine = await stack.enter_async_context(Engine(kept, runner))
                 await listen(engine, host, port, token)
 
