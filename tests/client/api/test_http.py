@@ -61,3 +61,12 @@ async def test_a_directory_that_looks_percent_encoded_is_the_one_that_it_names(o
     assert len(asks) == 1
     assert sorted(path.name for path in named.iterdir()) == ["first", "second"]
     assert not list(decoded.iterdir())
+
+
+async def test_a_request_waits_for_the_plugins_that_2x_is_still_loading():
+    loading = {"_tag": "ServiceUnavailableError", "message": "Location plugins did not finish activating"}
+    refusals = [web.json_response(loading, status=503) for _ in range(2)]
+    async with FakeServer(2) as fake, oc.connect(fake.url) as server:
+        fake.intercept = answering("/session", lambda: refusals.pop() if refusals else None)
+        assert (await server.run("Hello")).status == "completed"
+    assert refusals == []

@@ -1,12 +1,15 @@
 """How a request to 2.x names its directory and its session, and how the answers are wrapped."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
+from functools import partial
 from typing import Generic, TypeVar
 
 from attrs import frozen
 
-from opencode_rx.client.api.http import Http, Query, session_segment, unless_missing
+from opencode_rx.client.api.http import READ_WITHIN, Http, Query, Response, session_segment, unless_missing
+from opencode_rx.errors import ServerError
 from opencode_rx.protocol.frames import Wire
+from opencode_rx.rx.retry import backoff, retry
 
 T = TypeVar("T")
 
@@ -27,6 +30,25 @@ class V2Http(Http):
     @property
     def place(self) -> dict[str, str]:
         return {"location[directory]": self.directory} if self.directory else {}
+
+    async def fetch(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, Query],
+        within: float | None = READ_WITHIN,
+    ) -> Response:
+        """Sends a request, and repeats it while the server is still loading the directory's plugins."""
+        attempt = partial(super().fetch, method, path, body, query, within)
+        return await retry(attempt, when=_is_loading, pauses=backoff(0.1, 2), within=READ_WITHIN)
+
+
+def _is_loading(error: Exception) -> bool:
+    """Tells whether 2.x refused a request because plugins are slow to load, as on a busy machine."""
+    return (
+        isinstance(error, ServerError) and error.status == 503 and "did not finish activating" in str(error)
+    )
 
 
 def session_path(session: str) -> str:
