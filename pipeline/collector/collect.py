@@ -133,12 +133,20 @@ class _Collector:
     async def _follow(self, server: ServerSource | None) -> None:
         """Works one shift after another on a server or, with None, on this machine's OpenCode."""
         clock = asyncio.get_running_loop().time
-        pauses, reported = backoff(0.25, 5), ""
+        pauses = backoff(0.25, 5)
         bookmarks: dict[str, Bookmark] = {}
+        reported = ""  # the last failure
+        told: set[str] = set()  # the news since then, which another attempt would only repeat
+
+        def tell(news: str) -> None:
+            if news not in told:
+                told.add(news)
+                self._tell(news)
+
         while True:
             source, began = server or self._local(), clock()
             try:
-                await self._work(source, bookmarks)
+                await self._work(source, bookmarks, tell)
             except (ServerError, StoreError, SinkError) as error:
                 has_worked = any(bookmark.position for bookmark in bookmarks.values())
                 if self.once or not _may_pass(error) or not (self.patient or has_worked):
@@ -147,6 +155,7 @@ class _Collector:
                     pauses, reported = backoff(0.25, 5), ""
                 if str(error) != reported:
                     reported = str(error)
+                    told.clear()
                     self._tell(f"{reported} Trying again until it works.", logging.WARNING)
             else:
                 return
@@ -159,7 +168,9 @@ class _Collector:
             return ServiceSource(service, self.session)
         return DatabaseSource(self.session, follow=not self.once)
 
-    async def _work(self, source: Source, bookmarks: dict[str, Bookmark]) -> None:
+    async def _work(
+        self, source: Source, bookmarks: dict[str, Bookmark], tell: Callable[[str], None]
+    ) -> None:
         bookmark = bookmarks.setdefault(source.key, self._bookmark(source, source.key))
         saved = await bookmark.load() or await self._first_position(source, bookmarks)
         log = None
@@ -167,7 +178,7 @@ class _Collector:
             # Unmerged, so that `tail` gives back the deltas as they came.
             log = Log(self.store, self.stream, merge=False) if self.stream else Log(self.store, merge=False)
         async with source.open(starting_point(saved, self.since)) as feed:
-            shift = Shift(feed, Recorder(log, bookmark), self._tell, once=self.once)
+            shift = Shift(feed, Recorder(log, bookmark), tell, once=self.once)
             origin = self.origin or (source.origin if isinstance(source, ServiceSource) else None)
             await shift.work(self.also, origin, redacting=self.redact)
 

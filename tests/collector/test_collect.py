@@ -243,6 +243,7 @@ async def test_a_store_that_fails_for_a_while_loses_nothing(major):
                 await asyncio.sleep(10)
         await assert_stored(store, turns)
         assert sum("The process is dead" in line for line in news) == 1
+        assert len(news) == 3
 
 
 @in_virtual_time
