@@ -33,9 +33,7 @@ def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
     async def batches(join_deltas: bool) -> AsyncGenerator[list[Frame], None]:
         async with (
             stream_pool(headers) as pool,
-            aclosing(
-                stream(pool, address, str(address.origin()), join_deltas=join_deltas, batch_bytes=SLICE)
-            ) as source,
+            aclosing(stream(pool, address, str(address.origin()), join_deltas=join_deltas)) as source,
         ):
             async for batch in source:
                 yield batch
@@ -64,15 +62,9 @@ def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
 
 
 async def stream(
-    pool: aiohttp.ClientSession,
-    url: URL,
-    origin: str,
-    silence: float = SILENCE,
-    *,
-    join_deltas: bool = False,
-    batch_bytes: int = READ_LIMIT,
+    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE, *, join_deltas: bool = False
 ) -> AsyncGenerator[list[Frame], None]:
-    """Yields the frames that have arrived, up to `batch_bytes` at a time, until the server ends the stream.
+    """Yields the frames that have arrived, a few megabytes at most at a time, until the stream ends.
 
     `EventSource` only makes the request. We read the response, because it refuses lines over 512 KiB.
     """
@@ -99,7 +91,7 @@ async def stream(
             body = responses[0].content
             while chunk := await body.read(SLICE):
                 frames = reader.feed(chunk)
-                for _ in range(batch_bytes // SLICE - 1):
+                for _ in range(READ_LIMIT // SLICE):
                     chunk = b"" if body.exception() else body.read_nowait(SLICE)
                     if not chunk:
                         break
