@@ -110,8 +110,8 @@ from .events.types import (
 from .events.usage import Usage as Usage
 from .protocol.frames import Frame as Frame
 from .rx.bridge import iterate as iterate
-from .rx.drain import drain as drain
-from .rx.sink import Sink as Sink
+from .sinks.base import Sink as Sink
+from .sinks.drain import drain as drain
 from .sources.chunks import parse as parse
 from .sources.database.playback import Progress as Progress
 from .sources.database.reports import History as History

@@ -1,4 +1,4 @@
-from .callback import Callback as Callback
+from .base import Callback as Callback
 from .console import Console as Console
 from .jsonl import JsonLines as JsonLines
 from .log import Log as Log, Redis as Redis

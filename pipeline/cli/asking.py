@@ -14,7 +14,7 @@ import click
 from opencode_rx import ApprovalRequested, Event, Question, Reject, UserInputRequest, sinks
 from opencode_rx.events.content import Answer
 from opencode_rx.events.types import Ask
-from opencode_rx.rx.sink import Sink
+from opencode_rx.sinks.base import Sink
 from opencode_rx.terminal import inert, one_line
 
 _YES, _NO = ("y", "yes"), ("n", "no")

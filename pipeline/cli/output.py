@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from opencode_rx import sinks
-from opencode_rx.rx.sink import Sink
+from opencode_rx.sinks.base import Sink
 
 json_option = click.option("--json", "as_json", is_flag=True, help="One event a line, and nothing else.")
 

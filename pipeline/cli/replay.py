@@ -11,7 +11,7 @@ import opencode_rx as oc
 from opencode_rx import Event, Frame, operators as op
 from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.storing import store_options, store_sinks
-from opencode_rx.rx.drain import drain
+from opencode_rx.sinks.drain import drain
 from opencode_rx.terminal import one_line
 
 

@@ -10,7 +10,7 @@ from opencode_rx import operators as op, sinks, stores
 
 if TYPE_CHECKING:  # the commands that only read need none of these at run time, and start faster without
     from opencode_rx.events.types import Event
-    from opencode_rx.rx.sink import Sink
+    from opencode_rx.sinks.base import Sink
     from opencode_rx.storage.base import Store
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -53,6 +53,6 @@ async def _print_lines(store: Store, name: str, after: int | None, follow: bool)
 
 
 async def _print_transcript(store: Store, name: str, after: int | None, follow: bool) -> None:
-    from opencode_rx.rx.drain import drain  # slow to import, and `--json` does without it
+    from opencode_rx.sinks.drain import drain
 
     await drain(store.observe(name, after, follow=follow), sinks.Console())

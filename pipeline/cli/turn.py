@@ -6,8 +6,8 @@ from typing import Any
 
 from opencode_rx.cli.asking import Asker, attended
 from opencode_rx.client.server import Server
-from opencode_rx.rx.drain import drain
-from opencode_rx.rx.sink import Sink
+from opencode_rx.sinks.base import Sink
+from opencode_rx.sinks.drain import drain
 
 
 async def play(server: Server, prompt: str, output: Sink, *more: Sink, **options: Any) -> int:

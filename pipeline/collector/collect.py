@@ -31,7 +31,7 @@ from opencode_rx.errors import (
 from opencode_rx.events.times import Moment, to_millis
 from opencode_rx.rx.retry import backoff
 from opencode_rx.rx.shutdown import before_sigterm
-from opencode_rx.rx.sink import Sink
+from opencode_rx.sinks.base import Sink
 from opencode_rx.sinks.log import Log
 from opencode_rx.storage.base import Store
 

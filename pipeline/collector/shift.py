@@ -13,8 +13,8 @@ from opencode_rx.operators.redact import redact
 from opencode_rx.operators.secrets import SHORTEST, is_ordinary
 from opencode_rx.operators.standard import standard
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.rx.drain import drain
-from opencode_rx.rx.sink import Sink
+from opencode_rx.sinks.base import Sink
+from opencode_rx.sinks.drain import drain
 
 _CHECKPOINT_EVERY = 0.5  # seconds
 _PROGRESS_EVERY = 2.0

@@ -1,1 +1,1 @@
-"""The ties between RxPY and asyncio: buffering, iteration, `drain`, and the base of stateful operators."""
+"""The ties between RxPY and asyncio: buffering, iteration, retries, and the base of stateful operators."""

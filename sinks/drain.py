@@ -11,7 +11,7 @@ from opencode_rx.errors import OptionError, SinkError
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.rx.bridge import BUFFER_LIMIT, Buffer, Pace, require_observable
 from opencode_rx.rx.shutdown import Lasting, before_sigterm
-from opencode_rx.rx.sink import Callback, Sink, Wary
+from opencode_rx.sinks.base import Callback, Sink, Wary
 
 T = TypeVar("T")
 
