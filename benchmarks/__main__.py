@@ -13,6 +13,7 @@ AREAS = (
     "commands",
     "history",
     "options",
+    "functions",
     "actions",
     "stores",
     "reports",

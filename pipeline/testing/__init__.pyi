@@ -9,4 +9,5 @@ from .steps import Drop as Drop, Refusal as Refusal, Stall as Stall, Step as Ste
 from .store_contract import StoreContract as StoreContract
 from .story import Recording as Recording, Story as Story
 from .strategies import disturbed as disturbed, gaps as gaps, recordings as recordings, stories as stories
+from .tools import ToolCall as ToolCall
 from .truth import Account as Account, Truth as Truth, Used as Used

@@ -79,9 +79,10 @@ class LateSpend:
 
     async def _read_calls(self, turn: Unbilled, run: RunRecord, session: Session) -> list[UsageEvent]:
         thread = await self._records.threads.get(run.actor.id, run.thread_id)
-        is_reused = thread and thread.session == turn.session and not thread.adrift
-        if not is_reused and await session.busy():  # so the lost turn is still at work
-            if not (thread and thread.session == turn.session and thread.active):  # else that run stops it
+        if thread and thread.session != turn.session:
+            thread = None  # it has moved to another session, and leaves this one alone
+        if (thread is None or thread.adrift) and await session.busy():
+            if not (thread and thread.active):  # a thread's next run stops the lost turn by itself
                 await session.abort()
             raise Busy("The lost turn has yet to end.")
         return _calls_for(turn.prompt_id, await stored_events(self._services, run, session))
