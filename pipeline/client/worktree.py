@@ -7,22 +7,27 @@ in place if we cannot.
 
 import asyncio
 import logging
-import os
 import posixpath
 import secrets
-import subprocess
-from collections.abc import AsyncIterator
+import shutil
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from attrs import define
 
+from opencode_rx.client.git import GitError, git, ignored
+from opencode_rx.client.run.background import stop_background
 from opencode_rx.client.run.project import Project
 from opencode_rx.errors import OptionError, ServerError
 
 log = logging.getLogger(__name__)
 
 _AUTHOR = ("-c", "user.name=opencode-rx", "-c", "user.email=opencode-rx@localhost")
+
+# Ignored folders that tools fill, and can fill again. Others say so themselves, with one of the marks.
+_CACHES = {"node_modules", "__pycache__"}
+_CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
 @define
@@ -54,67 +59,101 @@ async def open_worktree(project: Project) -> AsyncIterator[tuple[Project, Saved]
 
     inside = posixpath.relpath(checkout.directory, checkout.root)
     tree = project.within(posixpath.normpath(posixpath.join(root, inside)))
-    saved = Saved()
+    branch, saved = f"opencode/{name}", Saved()
     try:
+        with suppress(GitError):  # the worktree may be on another machine
+            await asyncio.to_thread(_start_on, branch, root)
         yield tree, saved
     finally:
         with suppress(ServerError):  # if the server is gone, the work must be saved all the more
             for loaded in {tree, project.within(root)}:
+                await _stop_work(loaded, root)
                 await loaded.release()
         try:
             async with project.projects.git_lock:
-                saved.branch = await asyncio.to_thread(_save, root, checkout.root, f"opencode/{name}")
+                saved.branch = await asyncio.to_thread(_save, root, checkout.root, branch)
+                await asyncio.to_thread(_move_ignored_files, root)
                 await worktrees.remove(root)
-        except (_UnsavedError, ServerError) as reason:
+        except (_UnsavedError, GitError, OSError, ServerError) as reason:
             log.warning("The worktree %s stays on the server's disk. %s", root, reason)
+
+
+def _start_on(branch: str, root: str) -> None:
+    """Puts a new worktree on `branch`, as 1.x does. On none, a checkout would strand the commits there."""
+    git(root, "update-ref", f"refs/heads/{branch}", "HEAD")
+    git(root, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+
+
+async def _stop_work(project: Project, root: str) -> None:
+    """Stops the turns and background commands in a worktree, whoever began them, lest they write too late."""
+    client = project.client
+    for session in {*await client.busy(), *(await client.shells()).values()}:
+        info = await client.info(session)
+        if info and PurePosixPath(info.directory or "").is_relative_to(root):
+            await stop_background(client, session, expected=True)
 
 
 def _save(root: str, source: str, branch: str) -> str | None:
     """Puts all of a worktree's work on `branch`, and returns that name, or None if there is no work.
 
-    It uses git's plumbing, which runs no hooks and asks for no signature. It ends on a detached HEAD,
+    It uses git's plumbing, which runs no commit hooks and asks for no signature. It ends on a detached HEAD,
     because 1.x deletes the branch that is checked out in a worktree that it removes.
     """
     if not Path(root, ".git").is_file():
         raise _UnsavedError("It is not on this machine, so we cannot check it for unsaved work.")
-    _git(root, "add", "--all")
-    for entry in _git(root, "ls-files", "--stage", "-z").split("\0"):
+    git(root, "add", "--all")
+    for entry in git(root, "ls-files", "--stage", "-z").split("\0"):
         path = entry.partition("\t")[2]
         if entry.startswith("160000") and Path(root, path, ".git").exists():
             raise _UnsavedError(f"It holds another repository, {path}, whose work a branch would not keep.")
 
-    tip, files = _git(root, "rev-parse", "HEAD"), _git(root, "write-tree")
-    if files != _git(root, "rev-parse", "HEAD^{tree}"):
+    tip, files = git(root, "rev-parse", "HEAD"), git(root, "write-tree")
+    if files != git(root, "rev-parse", "HEAD^{tree}"):
         message = "Save the work that was left in a worktree"
-        tip = _git(root, *_AUTHOR, "commit-tree", "--no-gpg-sign", "-p", tip, "-m", message, files)
-    _git(root, "update-ref", "--no-deref", "HEAD", tip)
+        tip = git(root, *_AUTHOR, "commit-tree", "--no-gpg-sign", "-p", tip, "-m", message, files)
+    git(root, "update-ref", "--no-deref", "HEAD", tip)
 
-    base = _git(source, "rev-parse", "HEAD")  # in CI, it is often on no branch
-    # 1.x starts the worktree on `branch`. If work there was left for another line, we keep both.
-    if _git(root, "branch", "--list", branch):
+    base = git(source, "rev-parse", "HEAD")  # in CI, it is often on no branch
+    saved_on = None
+    if git(root, "branch", "--list", branch):
         if _is_kept_elsewhere(root, branch, branch, base):
-            _git(root, "update-ref", "-d", f"refs/heads/{branch}")
-        elif _git(root, "rev-list", branch, "--not", tip):
-            branch += "-2"
+            git(root, "update-ref", "-d", f"refs/heads/{branch}")
+        elif git(root, "rev-list", branch, "--not", tip):  # the worktree has left commits behind there
+            saved_on, branch = branch, f"{branch}-2"
     if _is_kept_elsewhere(root, tip, branch, base):
-        return None
-    _git(root, "update-ref", f"refs/heads/{branch}", tip)
+        return saved_on
+    git(root, "update-ref", f"refs/heads/{branch}", tip)
     return branch
 
 
 def _is_kept_elsewhere(root: str, commit: str, branch: str, base: str) -> bool:
     """Tells whether a commit is part of `base`, of a tag, or of a branch other than `branch`."""
     others = (base, f"--exclude={branch}", "--branches", "--remotes", "--tags")
-    return not _git(root, "rev-list", "--max-count=1", commit, "--not", *others)
+    return not git(root, "rev-list", "--max-count=1", commit, "--not", *others)
 
 
-def _git(root: str, *arguments: str) -> str:
-    # In a git hook, variables such as GIT_DIR would point these commands at another checkout.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    try:
-        done = subprocess.run(["git", *arguments], cwd=root, env=env, capture_output=True, check=False)
-    except OSError as error:
-        raise _UnsavedError(f"Git did not run: {error}") from error
-    if done.returncode:
-        raise _UnsavedError(f"Git could not save its work: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout).strip()
+def _move_ignored_files(root: str) -> None:
+    """Moves the files that git ignores, apart from caches, into the repository's `.git` folder.
+
+    They are in no result, and do not belong on a branch, which may be pushed: `.env` is such a file.
+    """
+    listed = {Path(root, path) for path in ignored(root, "--directory")}
+    outermost = [path for path in listed if listed.isdisjoint(path.parents)]
+    files = [file for path in outermost for file in _apart_from_caches(path)]
+    if not files:
+        return
+    folder = Path(root, git(root, "rev-parse", "--git-common-dir"), "opencode-rx", Path(root).name)
+    for file in files:
+        target = folder / file.relative_to(root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, target)
+    log.info("The files that git ignores in the worktree %s are now in %s.", root, folder)
+
+
+def _apart_from_caches(path: Path) -> Iterator[Path]:
+    """Yields the file at `path`, or the files in that folder that are in no cache."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    elif path.name not in _CACHES and not any((path / mark).exists() for mark in _CACHE_MARKS):
+        for inner in path.iterdir():
+            yield from _apart_from_caches(inner)
