@@ -1,16 +1,17 @@
 """The list of a server's sessions, as rows."""
 
 import os
-import time
 from collections import defaultdict
+from datetime import timedelta
 
 from opencode_rx.client.api.base import Client, Listed
 from opencode_rx.events.rows import SessionRow, SessionStatus
+from opencode_rx.events.times import to_millis
 from opencode_rx.events.usage import Usage
 
 # 1.x tells which sessions are busy for one directory at a time, and loads each directory that it is asked
-# about. So we ask only where a session has been updated within this many milliseconds.
-_ACTIVE_WITHIN = 24 * 3600 * 1000
+# about. So we ask only where a session has been updated lately.
+_ACTIVE_WITHIN = timedelta(days=1)
 
 
 async def list_sessions(client: Client, since: int | None, directory: str | None) -> list[SessionRow]:
@@ -49,20 +50,21 @@ class _Statuses:
     async def of(self, tree: list[Listed]) -> SessionStatus:
         root = tree[0]
         at_rest: SessionStatus = root.outcome or "idle"
-        if self._client.one_stream:
-            directory = None
-        elif _last(tree) > time.time() * 1000 - _ACTIVE_WITHIN:
-            directory = root.info.directory
-        else:
+        directory = None if self._client.one_stream else root.info.directory
+        if directory and (_last(tree) < to_millis(_ACTIVE_WITHIN) or self._is_gone(directory)):
             return at_rest
         client = self._client.within(directory) if directory else self._client
         if directory not in self._busy:
-            self._busy[directory] = await client.busy()
+            self._busy[directory] = await client.busy_unless_gone()
         working = [session.info.id for session in tree if session.info.id in self._busy[directory]]
         for session in working:
             if await client.pending(session):
                 return "waiting"
         return "running" if working else at_rest
+
+    def _is_gone(self, directory: str) -> bool:
+        """Tells whether we can see that a directory has been removed, as a worktree is."""
+        return self._client.http.is_local(os.path.dirname(directory)) and not os.path.isdir(directory)
 
 
 def _tree(root: Listed, children: dict[str | None, list[Listed]]) -> list[Listed]:

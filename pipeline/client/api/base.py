@@ -16,6 +16,7 @@ from opencode_rx.client.api.permissions import Gate, Rules
 from opencode_rx.client.api.prompts import Prompts
 from opencode_rx.client.api.supplements import Supplements
 from opencode_rx.client.api.worktrees import Worktrees
+from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Answer, Status
 from opencode_rx.events.types import Ask
 from opencode_rx.events.usage import Usage
@@ -101,6 +102,15 @@ class Client(ABC):
     async def busy(self) -> set[str]:
         """Returns the sessions in which a turn is under way. Callers share the set."""
         return await self._fresh_busy()
+
+    async def busy_unless_gone(self) -> set[str]:
+        """As `busy`, but nothing runs in a directory that the server cannot load, such as a deleted one."""
+        try:
+            return await self.busy()
+        except ServerError as error:
+            if error.status not in (400, 404, 500):
+                raise
+            return set()
 
     async def real_directory(self) -> str | None:
         """Returns our directory as the server spells it, or None if the server does not say."""

@@ -16,7 +16,6 @@ from yarl import URL
 
 from opencode_rx.client.api.http import Http
 from opencode_rx.client.api.v1.client import V1Client
-from opencode_rx.errors import AuthError, ServerError
 from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.lenient_json import loads
@@ -74,7 +73,7 @@ class V1Everywhere(V1Client):
                 self._activate(info.directory)
             self._surveyed = True
         asked = list(self._active)
-        answers = await asyncio.gather(*map(_busy_unless_gone, self._active.values()))
+        answers = await asyncio.gather(*(client.busy_unless_gone() for client in self._active.values()))
         idle = {directory for directory, busy in zip(asked, answers, strict=True) if not busy}
         for directory in idle.intersection(list(self._active)[:-_IDLE_KEPT]):
             del self._active[directory]
@@ -89,13 +88,3 @@ class V1Everywhere(V1Client):
         if directory:
             known = self._active.pop(directory, None)
             self._active[directory] = known or V1Client(evolve(self.http, directory=directory), self.version)
-
-
-async def _busy_unless_gone(client: V1Client) -> set[str]:
-    """Nothing runs in a directory that the server cannot load, such as one that was deleted."""
-    try:
-        return await client.busy()
-    except ServerError as error:
-        if isinstance(error, AuthError) or error.status not in (400, 404, 500):
-            raise
-        return set()
