@@ -38,16 +38,23 @@ class Diff(Struct, gc=False):
     before: str | None = None
     after: str | None = None
 
+    @property
+    def has_patch(self) -> bool:
+        """Whether the patch shows the change. If a turn's diffs are huge, 2.x sends only headers."""
+        if not self.patch:
+            return False
+        return not (self.additions or self.deletions) or _HUNK.search(self.patch) is not None
+
     def texts(self) -> tuple[str, str] | None:
         """Returns the text before and after, given that the patch has the whole file as its context.
 
-        It is None for a binary file, and for a patch that is plainly partial.
+        It is None for a binary or huge file, and for a patch that is plainly partial.
         """
         if self.before is not None and self.after is not None:
             return self.before, self.after
         hunks = _hunks(self.patch or "")
         if not hunks:
-            is_empty_file = bool(self.patch) and self.status != "modified"
+            is_empty_file = self.has_patch and self.status != "modified"
             return ("", "") if is_empty_file else None
         old, _, lines = hunks[0]
         if len(hunks) > 1 or old > 1:
@@ -102,12 +109,12 @@ def _change(diff: Diff) -> FileChange:
     if _is_quoted(diff.file) and (diff.patch or "").startswith("Index:"):
         name = diff.file[1:-1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
         return FileChange(name, status)
-    if diff.patch:
-        hunks = _hunks(diff.patch)
+    if diff.has_patch:
+        hunks = _hunks(diff.patch or "")
     elif diff.before is not None and diff.after is not None:
         hunks = [(1, 1, _compare(diff.before, diff.after))]
         status = status or _status_of(diff.before, diff.after)
-    else:  # a binary file
+    else:  # a binary or huge file
         return FileChange(diff.file, status, diff.additions, diff.deletions)
     marks = [line[0] for _, _, lines in hunks for line in lines]
     body = "".join(piece for hunk in hunks for piece in _trimmed(*hunk))

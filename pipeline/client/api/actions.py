@@ -1,25 +1,57 @@
 """The requests that rename, copy, compact and undo a session."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 from attrs import field, frozen
 
 from opencode_rx.client.api.http import Http
 from opencode_rx.protocol.patches import Diff
 
+NO_SNAPSHOTS = (
+    "OpenCode kept no snapshots of the files, so it cannot restore them. It keeps them only in a git "
+    "repository, and not with `snapshot` turned off in its configuration."
+)
+
 
 @frozen
-class Work:
+class Undoable:
     """What a session has done from one prompt on, which is what a revert would undo."""
 
     first: str  # the first message to drop
-    recorded: bool  # whether the server has snapshots of the files
-    files: dict[
-        str, Diff | None
-    ]  # by path from the repository's root: the file's last change, if it is known
+    obstacle: str | None  # why the server cannot restore the files, if it cannot
+    # Each file's changes in order, by its path from the repository's root. One that has no diff is None.
+    files: dict[str, list[Diff | None]]
     later_prompts: list[str]  # those that a person or a client sent in later turns
-    ended: int  # when the last step ended, by the server's clock
+    # These times are by the server's clock.
+    rested: int  # of the last message that stays, or 0
+    began: int  # of the prompt
+    stepped: int | None  # of the model's first step
+    ended: int  # when the last step ended
     stuck: list[str] = field(factory=list)  # those of `files` that the server would leave as they are
+
+    def added(self, path: str) -> bool:
+        """Tells whether a file is known to be missing from the first snapshot."""
+        first = self.files[path][0]
+        return first is not None and first.status == "added"
+
+    def text_before(self, path: str) -> str | None:
+        """Returns a file's text before its first change, if that is known."""
+        return _text(self.files[path][0], 0)
+
+    def text_after(self, path: str) -> str | None:
+        """Returns a file's text after its last change, if that is known."""
+        return _text(self.files[path][-1], 1)
+
+    @cached_property
+    def replaced_texts(self) -> set[str | None]:
+        """The texts that a revert brings back. None stands for any that is unknown, as of a binary file."""
+        return {self.text_before(path) for path in self.files if not self.added(path)}
+
+
+def _text(diff: Diff | None, side: int) -> str | None:
+    texts = diff.texts() if diff else None
+    return texts[side] if texts else None
 
 
 class Actions(ABC):
@@ -41,11 +73,14 @@ class Actions(ABC):
         """Has the model summarize the conversation, and waits for it. Returns why it failed, if it did."""
 
     @abstractmethod
-    async def work_since(self, session: str, prompt_id: str) -> Work | None:
-        """Reads what the session has done from that prompt on, or returns None if it has no such prompt."""
+    async def work_since(self, session: str, prompt_id: str | None) -> Undoable | None:
+        """Reads what the session has done from that prompt on, or with None, from its start.
+
+        Returns None if it has no such prompt.
+        """
 
     @abstractmethod
-    async def revert(self, session: str, work: Work) -> None:
+    async def revert(self, session: str, work: Undoable) -> None:
         """Restores the files of `work` and drops its messages for good. It checks nothing."""
 
     @abstractmethod

@@ -1,117 +1,228 @@
 """Undoes a turn, after the checks that OpenCode leaves out.
 
-The server's own revert overwrites whatever a person has since written to the turn's files, and outside git it
-reports success and restores nothing. We refuse both before anything changes.
+The server's own revert overwrites whatever a person has since written to the turn's files, and deletes each
+one that its earlier snapshot lacks. Outside git it reports success and restores nothing. We refuse all of
+these before anything changes.
 """
 
 import asyncio
 import os
 import posixpath
+import tempfile
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from opencode_rx.client.api.actions import Work
+from attrs import evolve
+
+from opencode_rx.client.api.actions import Undoable
 from opencode_rx.client.api.base import Client
+from opencode_rx.client.api.worktrees import Checkout
+from opencode_rx.client.git import GitError, git, ignored
 from opencode_rx.client.run.background import tree_of
 from opencode_rx.errors import RevertError, ServerError
+from opencode_rx.protocol.patches import Diff
 
 _FILES_NAMED = 10
-_OVERWRITE = "Nothing was changed. Pass overwrite=True to revert all the same."
+_UNCHANGED = "Nothing was changed."
+_OVERWRITE = f"{_UNCHANGED} Pass overwrite=True to revert all the same."
 
 
 class _LocalFile(NamedTuple):
-    content: bytes
-    written: int  # milliseconds since 1970
+    """A file on this machine. Its times are in milliseconds since 1970."""
+
+    text: str  # as a patch would show it
+    written: int  # a move or an archive carries this time along
+    touched: int  # when it was last written, moved or given another mode
 
 
 async def revert(
     client: Client, session: str, prompt_id: str, *, overwrite: bool, own_prompts: Collection[str] = ()
 ) -> None:
     """Puts the files and the conversation back to before a prompt. `own_prompts` came with it, in one run."""
+    if await client.catalog.lacks_directory():
+        raise RevertError(f"The session's directory, {client.http.directory}, is gone. {_UNCHANGED}")
     at_work = {*await client.busy(), *(await client.shells()).values()}
     if at_work and not at_work.isdisjoint(await tree_of(client, session)):
-        raise RevertError(
-            f"Session {session} is still at work, perhaps in the background. Nothing was changed."
-        )
+        raise RevertError(f"Session {session} is still at work, perhaps in the background. {_UNCHANGED}")
     work = await client.actions.work_since(session, prompt_id)
     if work is None:
         raise RevertError(f"Session {session} has no prompt {prompt_id}. It may have been reverted already.")
-    if not work.recorded:
-        raise RevertError(
-            "OpenCode kept no snapshots of the files, so it cannot restore them. It keeps them only in a git "
-            "repository, and not with `snapshot` turned off in its configuration. Nothing was changed."
-        )
+    shares = await _with_subagents(client, session, work)
+    whole = _merged(work, list(shares.values()))
+    if whole.obstacle:
+        raise RevertError(f"{whole.obstacle} {_UNCHANGED}")
     if not overwrite:
-        if work.stuck:
-            message = (
-                f"This OpenCode cannot restore a file with a name like {_named(work.stuck)}. {_OVERWRITE}"
-            )
-            raise RevertError(message, work.stuck)
+        _refuse(whole.stuck, "This OpenCode cannot restore a file with a name like {}.")
         if set(work.later_prompts).difference(own_prompts):
             raise RevertError(f"Session {session} has later turns, which would be undone too. {_OVERWRITE}")
-        await _refuse_later_edits(client, work)
-    await client.actions.revert(session, work)
+        await _refuse_losses(client, whole)
+    for owner, share in reversed(shares.items()):
+        await client.actions.revert(owner, share)
 
 
-async def _refuse_later_edits(client: Client, work: Work) -> None:
+async def _with_subagents(client: Client, session: str, work: Undoable) -> dict[str, Undoable]:
+    """Returns `work`, and that of the subagents which it does not cover, by session and in order.
+
+    A subagent's changes count as those of the step that waits for it. But that of a slash command works
+    before the first step, and one in the background can work after the last.
+    """
+    before, after = {}, {}
+    for child in sorted(await client.children(session), key=lambda child: child.created):
+        its = await client.actions.work_since(child.id, None) if child.created > work.rested else None
+        if not (its and (its.files or its.obstacle)):
+            continue
+        if work.stepped is None or child.created < work.stepped:
+            before[child.id] = its
+        elif its.files.keys() - work.files.keys():
+            after[child.id] = its
+    return {**before, session: work, **after}
+
+
+def _merged(work: Undoable, shares: list[Undoable]) -> Undoable:
+    """Returns `work` with the files of all the `shares`, which are in order."""
+    files: dict[str, list[Diff | None]] = {}
+    for share in shares:
+        for path, changes in share.files.items():
+            files.setdefault(path, []).extend(changes)
+    return evolve(
+        work,
+        obstacle=next((share.obstacle for share in shares if share.obstacle), None),
+        files=files,
+        began=min(share.began for share in shares),
+        ended=max(share.ended for share in shares),
+        stuck=[path for share in shares for path in share.stuck],
+    )
+
+
+async def _refuse_losses(client: Client, work: Undoable) -> None:
+    """Raises if the revert would destroy anything but the turn's own work, or if we cannot tell."""
     checkout = await client.worktrees.checkout()
     is_local = client.http.is_local(checkout.root)
+    in_the_way = await asyncio.to_thread(_in_the_way, Path(checkout.root), work) if is_local else {}
     edited, unknown = [], []
-    for path, diff in sorted(work.files.items()):
-        file = posixpath.join(checkout.root, path)
-        relative = posixpath.relpath(file, checkout.directory)
-        texts = diff.texts() if diff else None
-        local = await asyncio.to_thread(_read, Path(file)) if is_local else None
-        is_intact = await _is_intact(client, relative, texts[1] if texts else None, local, work.ended)
+    only_copies = await asyncio.to_thread(_ignored_before, work)
+    for path in sorted(work.files):
+        local = await asyncio.to_thread(_read, Path(checkout.root, path)) if is_local else None
+        if path in in_the_way:
+            is_intact: bool | None = not in_the_way[path]
+        else:
+            is_intact = await _is_intact(client, checkout, work, path, local)
         if is_intact is None:
             unknown.append(path)
         elif not is_intact:
-            edited.append(path)
-    if edited:
-        raise RevertError(f"Reverting would overwrite later edits to {_named(edited)}. {_OVERWRITE}", edited)
-    if unknown:
-        message = f"From here we cannot tell whether anyone has edited {_named(unknown)}. {_OVERWRITE}"
-        raise RevertError(message, unknown)
+            edited += in_the_way.get(path, [path])
+        elif local and _came_from_elsewhere(work, path, local):
+            only_copies.add(path)
+    _refuse(edited, "Reverting would overwrite later edits to {}.")
+    _refuse(
+        only_copies,
+        "Reverting would delete {}, which existed before the turn but is in none of OpenCode's snapshots.",
+    )
+    _refuse(unknown, "From here we cannot tell whether anyone has edited {}.")
+
+
+def _refuse(files: Collection[str], reason: str) -> None:
+    """Raises if there are any `files`. Their names take the place of `{}` in `reason`."""
+    if not files:
+        return
+    paths = sorted(set(files))
+    names = ", ".join(paths[:_FILES_NAMED])
+    if len(paths) > _FILES_NAMED:
+        names += f" and {len(paths) - _FILES_NAMED} more"
+    raise RevertError(f"{reason.format(names)} {_OVERWRITE}", paths)
 
 
 async def _is_intact(
-    client: Client, path: str, left: str | None, local: _LocalFile | None, ended: int
+    client: Client, checkout: Checkout, work: Undoable, path: str, local: _LocalFile | None
 ) -> bool | None:
-    """Tells whether a file is as the turn `left` it, or returns None if there is no way to tell.
+    """Tells whether a file is as the turn left it, or returns None if there is no way to tell.
 
-    The server's diff has no text for a binary file, or for a step that was aborted on 1.x. Then only the
-    file's time tells, which we can read if the server's disk is ours.
+    The server's diff has no text for a binary or huge file, or for a step that was aborted on 1.x, and it
+    blurs bytes that are not UTF-8. Then the file's time tells, which we can read if the disk is ours.
     """
-    if left is not None and local:
-        return _as_in_a_patch(local.content) == _as_in_a_patch(left.encode())
+    left = work.text_after(path)
+    if local:
+        if left is not None and local.text != _as_in_a_patch(left.encode()):
+            return False
+        is_exact = left is not None and "\N{REPLACEMENT CHARACTER}" not in left
+        return is_exact or local.touched <= work.ended
+    relative = posixpath.relpath(posixpath.join(checkout.root, path), checkout.directory)
     try:
         if left is not None:
-            return await client.actions.holds(path, left.encode())
-        if local:
-            return local.written <= ended
-        if await client.actions.holds(path, b""):  # it is gone or empty, so there is nothing to lose
+            return await client.actions.holds(relative, left.encode())
+        if await client.actions.holds(relative, b""):  # it is gone or empty, so there is nothing to lose
             return True
     except ServerError as error:
-        if error.status != 500:  # which is how 1.x answers for a file that it cannot show
+        if error.status != 500:  # which is the answer for a file that the server cannot show
             raise
     return None
+
+
+def _in_the_way(root: Path, work: Undoable) -> dict[str, list[str]]:
+    """Finds the turn's paths where there is now a folder, or a file in place of a folder above.
+
+    The revert removes those whole. So each path comes with the files in its way that are not the turn's.
+    """
+    found = {}
+    for path in work.files:
+        file = root / path
+        if file.is_dir() and not file.is_symlink():
+            blockers = [each for each in file.rglob("*") if not each.is_dir()]
+        else:
+            above = (root / folder for folder in PurePosixPath(path).parents[:-1])
+            blockers = [each for each in above if each.is_file() or each.is_symlink()]
+            if not blockers:
+                continue
+        names = (each.relative_to(root).as_posix() for each in blockers)
+        found[path] = [name for name in names if name not in work.files]
+    return found
+
+
+def _came_from_elsewhere(work: Undoable, path: str, local: _LocalFile) -> bool:
+    """Tells whether a file that the turn seems to have added is older than the turn, and no mere renaming.
+
+    The turn has then moved it here from where no snapshot looks, and this may be its only copy.
+    """
+    if local.written >= work.began:
+        return False
+    if work.files[path][0] is None:  # with no diff, 1.x would not bring back the old name either
+        return True
+    return work.added(path) and work.text_after(path) not in work.replaced_texts
+
+
+def _ignored_before(work: Undoable) -> set[str]:
+    """Returns the files that the turn seems to have added, but that git ignored when it began.
+
+    If the turn has dropped `.env` from `.gitignore`, say, that file is new to the snapshots only. We ask git
+    about empty files of the same names, in a scratch repository with the old rules.
+    """
+    added = {path for path in work.files if work.added(path)}
+    rules = {path for path in work.files.keys() - added if posixpath.basename(path) == ".gitignore"}
+    if not (added and rules):
+        return set()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            for path in added | rules:
+                Path(scratch, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, path).write_bytes((work.text_before(path) or "").encode())
+            git(scratch, "init")
+            return added.intersection(ignored(scratch))
+    except (GitError, OSError):
+        return added
 
 
 def _read(file: Path) -> _LocalFile | None:
     """Reads a file as git sees it: the content of a link is its target. Returns None if there is none."""
     try:
         content = os.fsencode(os.readlink(file)) if file.is_symlink() else file.read_bytes()
-        return _LocalFile(content, file.lstat().st_mtime_ns // 10**6)
+        status = file.lstat()
     except OSError:
         return None
+    written, changed = status.st_mtime_ns // 10**6, status.st_ctime_ns // 10**6
+    return _LocalFile(_as_in_a_patch(content), written, max(written, changed))
 
 
 def _as_in_a_patch(content: bytes) -> str:
-    """A patch is text, and git may have normalized its line ends."""
+    """Returns a file's content as a patch has it: as text, with line ends that git may have normalized."""
     return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-
-
-def _named(paths: list[str]) -> str:
-    more = f" and {len(paths) - _FILES_NAMED} more" if len(paths) > _FILES_NAMED else ""
-    return ", ".join(paths[:_FILES_NAMED]) + more

@@ -178,6 +178,7 @@ class Part(Wire):
     reason: str | None = None  # why the provider ended a step
     snapshot: str | None = None  # at the start and end of a step, in a git project
     files: tuple[str, ...] = ()  # of a patch: the absolute paths that a step changed
+    hash: str = ""  # of a patch: the snapshot from before that step
     filename: str | None = None  # of an attached file
     mime: str | None = None
 

@@ -1,11 +1,17 @@
 """`revert` puts back the files and the conversation, or refuses before anything changes."""
 
+from datetime import timedelta
+
 import pytest
 
 import opencode_rx as oc
+from opencode_rx import operators as op
 from opencode_rx.client.run import undo
-from opencode_rx.testing import Stall, Step, tools
+from opencode_rx.testing import Stall, Step, assert_invariants, tools
+from tests.client.actions import repos
 from tests.client.actions.repos import FILES, files, git, shell
+from tests.guarantees.support import until
+from tests.recorded import of
 
 EDITS = "echo two >> a.txt; rm b.txt; echo new > 'sub/é #1?.txt'; touch empty"
 
@@ -89,6 +95,100 @@ async def test_a_file_with_a_quote_in_its_name_is_restored_or_refused(opencode, 
     else:
         await run.revert()
         assert files(repo) == FILES
+
+
+async def test_names_that_git_quotes_or_takes_as_patterns_are_restored(opencode, server, repo):
+    mine = {"é.txt": "e\n", "ü.txt": "u\n", "[ab].txt": "ab\n", "i.txt": "i\n"}
+    for name, text in mine.items():
+        (repo / name).write_text(text)
+    edits = "echo 2 | tee -a é.txt ü.txt sub/c.txt", "echo 2 >> '[ab].txt'", "echo new > '[id].txt'"
+    seen = []
+    with server.frames.pipe(op.standard()).subscribe(seen.append):
+        run = await finished(server.run(shell(opencode.model, *edits)))
+        later = {"a.txt": "by hand\n", "i.txt": "by hand\n"}
+        for name, text in later.items():
+            (repo / name).write_text(text)
+        await run.revert()
+        assert files(repo) == FILES | mine | later
+        await server.run("Hello", session=run.session_id)
+        await until(lambda: len(of(seen, oc.Result)) == 2)
+    assert_invariants(seen)
+    assert of(seen, oc.Result)[1].changes == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [("echo build > .gitignore; echo 2 >> x.log; touch new", "x.log"), ("mv x.log x.txt", "x.txt")],
+)
+async def test_a_file_that_no_snapshot_has_is_not_deleted(opencode, server, repo, line, path):
+    (repo / "x.log").write_text("the only copy\n")
+    run = await finished(server.run(shell(opencode.model, line)))
+    with pytest.raises(oc.RevertError, match="none of OpenCode's snapshots") as caught:
+        await run.revert()
+    assert caught.value.files == (path,)
+
+
+async def test_a_renaming_and_a_new_rule_to_ignore_are_reverted(opencode, server, repo):
+    (repo / "mine").write_text("mine")
+    lines = "mv a.txt y.txt; mv b.txt z.txt; echo mine >> .gitignore", "touch b.txt; rm -r sub; echo 1 > sub"
+    await (await finished(server.run(shell(opencode.model, *lines)))).revert()
+    assert files(repo) == {**FILES, "mine": "mine"}
+
+
+@pytest.mark.parametrize(("line", "path"), [("rm b.txt", "b.txt/mine"), ("rm -r sub", "sub")])
+async def test_what_a_person_has_put_in_a_deleted_files_way_is_kept(opencode, server, repo, line, path):
+    run = await finished(server.run(shell(opencode.model, line)))
+    (repo / path).parent.mkdir(exist_ok=True)
+    (repo / path).write_text("by hand\n")
+    with pytest.raises(oc.RevertError, match=f"later edits to {path}\\."):
+        await run.revert()
+
+
+async def test_a_file_that_became_a_folder_is_restored_or_refused(opencode, server, repo):
+    run = await finished(server.run(shell(opencode.model, "rm b.txt; mkdir b.txt; echo x > b.txt/in")))
+    if opencode.major == 2:
+        with pytest.raises(oc.RevertError, match="back into a file"):
+            await run.revert(overwrite=True)
+    else:
+        await run.revert()
+        assert files(repo) == FILES
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_a_change_too_large_for_a_diff_has_no_patch_and_is_reverted(opencode, server, repo):
+    run = await finished(server.run(shell(opencode.model, "seq 1500000 >> a.txt; seq 9 > z.txt")))
+    assert [(each.additions, each.patch) for each in (await run).changes] == [(1500000, None), (9, None)]
+    await run.revert()
+    assert files(repo) == FILES
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_revert_that_another_client_left_open_resets_no_other_file(opencode, server, repo):
+    id = oc.new_prompt_id()
+    run = await finished(server.run("Hello", prompt_id=id))
+    await server.request("POST", f"/session/{run.session_id}/revert", {"messageID": id})
+    (repo / "a.txt").write_text("by hand\n")
+    await run.revert()
+    assert files(repo) == {**FILES, "a.txt": "by hand\n"}
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_turn_whose_snapshots_may_be_gone_is_not_reverted(opencode, server, monkeypatch):
+    monkeypatch.setattr("opencode_rx.client.api.v1.actions._SNAPSHOTS_KEPT", timedelta(0))
+    run = await finished(server.run(shell(opencode.model, "echo two >> a.txt")))
+    with pytest.raises(oc.RevertError, match="only a week"):
+        await run.revert(overwrite=True)
+
+
+async def test_a_commands_subagent_is_reverted(opencode, tmp_path):
+    repo = repos.make(tmp_path)
+    (repo / ".opencode/commands").mkdir(parents=True)
+    (repo / ".opencode/commands/fix.md").write_text("---\nagent: general\nsubtask: true\n---\n$ARGUMENTS")
+    server = opencode.server.within(repo)
+    first = await server.run(shell(opencode.model, "echo two >> a.txt"), command="fix")
+    line = shell(opencode.model, "echo three >> a.txt")
+    await (await finished(server.run(line, command="fix", session=first.session_id))).revert()
+    assert (repo / "a.txt").read_text() == "one\ntwo\n"
 
 
 async def test_an_aborted_run_is_reverted(opencode, server, repo):

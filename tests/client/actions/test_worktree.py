@@ -1,13 +1,14 @@
 """A worktree is ready at once, is gone afterwards, and loses no work."""
 
 import asyncio
+import os
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 
 import opencode_rx as oc
-from opencode_rx.testing import Stall, Step
+from opencode_rx.testing import Stall, Step, tools
 from tests.client.actions import repos
 from tests.client.actions.repos import FILES, files, git, shell
 
@@ -50,6 +51,43 @@ async def test_commits_survive_on_whichever_branch_they_were_made(server, repo, 
         git(tree.directory, "commit", "--allow-empty", "-m", "Second")
     assert git(repo, "log", "-2", "--format=%s", "mine") == "Second\nFirst\n"
     assert tree.branch is None
+
+
+async def test_commits_that_a_checkout_has_left_behind_are_on_the_branch(server, repo):
+    async with server.worktree() as tree:
+        git(tree.directory, "commit", "--allow-empty", "-m", "Left behind")
+        git(tree.directory, "checkout", "--detach", "main")
+    assert git(repo, "log", "-1", "--format=%s", tree.branch) == "Left behind\n"
+
+
+async def test_ignored_files_are_kept_off_the_branch_but_caches_are_not_kept(server, repo):
+    async with server.worktree() as tree:
+        for name in ("report.log", "out/run.log", "out/node_modules/npm.log"):
+            Path(tree.directory, name).parent.mkdir(exist_ok=True)
+            Path(tree.directory, name).write_text("text")
+    kept = repo / ".git/opencode-rx" / Path(tree.directory).name
+    assert {str(file.relative_to(kept)) for file in kept.rglob("*.log")} == {"report.log", "out/run.log"}
+    assert (tree.branch, Path(tree.directory).exists()) == (None, False)
+
+
+async def test_leaving_stops_work_that_began_in_other_ways_and_ends_undo(opencode, server):
+    model, stall = opencode.model, Stall()
+    async with server.worktree() as tree:
+        done = tree.run(shell(model, "echo two >> a.txt"))
+        await done
+        if opencode.major == 2:
+            call = tools.call("shell", command="sleep 60", background=True)
+            await tree.run(model.script(Step("", call), "Started."))
+            [background] = (await tree.request("GET", "/api/shell"))["data"]
+        other = server.within(tree.directory).run(model.script(Step(["One ", stall])))
+        await stall.reached()
+    assert (await other).status == "aborted"
+    if opencode.major == 2:
+        with pytest.raises(ProcessLookupError):
+            os.kill(background["pid"], 0)
+    assert done.session_id in [row.id for row in await server.sessions()]
+    with pytest.raises(oc.RevertError, match="is gone"):
+        await done.revert()
 
 
 async def test_leaving_with_an_error_stops_the_runs_frees_the_directory_and_saves(opencode, server, repo):

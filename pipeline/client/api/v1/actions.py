@@ -1,17 +1,19 @@
 """Renaming, copying, compacting and undoing on 1.x."""
 
-import posixpath
 from base64 import b64decode
+from datetime import timedelta
+from itertools import dropwhile
 
-from opencode_rx.client.api.actions import Actions, Work
+from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Undoable
 from opencode_rx.client.api.http import segment
-from opencode_rx.client.api.v1 import messages
+from opencode_rx.client.api.v1 import messages, snapshots
 from opencode_rx.client.api.v1.http import session_path
 from opencode_rx.client.api.v1.replies import FORK_MARK, Paths, SessionReply
+from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Wire
-from opencode_rx.protocol.patches import Diff
 from opencode_rx.protocol.v1.history import Stored, turns
-from opencode_rx.protocol.v1.shapes import Summary
+
+_SNAPSHOTS_KEPT = timedelta(days=7)
 
 
 class _Content(Wire):
@@ -42,34 +44,41 @@ class V1Actions(Actions):
             return last.error.failure.message
         return None if last.summary is True else "The model was not called"
 
-    async def work_since(self, session: str, prompt_id: str) -> Work | None:
+    async def work_since(self, session: str, prompt_id: str | None) -> Undoable | None:
         stored = await messages.newest(self._http, session)
-        ids = [message.info.id for message in stored]
-        if prompt_id not in ids:
+        undone = _from_prompt(stored, prompt_id) if prompt_id else stored
+        if not undone:
             return None
-        undone = stored[ids.index(prompt_id) :]
         root = (await self._http.read(Paths, "/path")).worktree
-        starts = [part for message in undone for part in message.parts if part.type == "step-start"]
         first_turn = turns(session, undone)[0].ids
-        files = _last_changes(undone, root)
-        return Work(
-            first=prompt_id,
-            recorded=all(part.snapshot for part in starts),
+        files = snapshots.changes(undone, root)
+        return Undoable(
+            first=undone[0].info.id,
+            obstacle=_obstacle(undone),
             files=files,
             later_prompts=[
                 each.info.id for each in undone if _is_typed(each) and each.info.id not in first_turn
             ],
+            rested=max((each.info.time.created or 0 for each in stored[: -len(undone)]), default=0),
+            began=undone[0].info.time.created or 0,
+            stepped=next((each.info.time.created for each in undone if snapshots.at_start(each)), None),
             ended=max(each.info.time.completed or each.info.time.created or 0 for each in undone),
-            stuck=[path for path in files if path[0] == path[-1] == '"'],  # git has quoted the name
+            stuck=[path for path in files if snapshots.is_quoted(path)],
         )
 
-    async def revert(self, session: str, work: Work) -> None:
-        """1.x keeps the messages until the next one is added, so we add an empty one and delete it.
-
-        A revert that is left open would also make the next revert restore the whole project to this moment.
-        """
+    async def revert(self, session: str, work: Undoable) -> None:
+        """A revert that another client left open is closed first, or 1.x would reset the whole project."""
         path = session_path(session)
-        held = await self._http.send(SessionReply, "POST", f"{path}/revert", {"messageID": work.first})
+        held = await self._http.read(SessionReply, path)
+        if held.revert:
+            await self._commit_revert(held)
+        await self._correct_patches(session, work.first)
+        await self._http.request("POST", f"{path}/revert", {"messageID": work.first})
+        await self._commit_revert(held)
+
+    async def _commit_revert(self, held: SessionReply) -> None:
+        """1.x keeps reverted messages until the next one is added, so we add an empty one and delete it."""
+        path = session_path(held.id)
         body: dict[str, object] = {"parts": [], "noReply": True}
         if held.agent:
             body["agent"] = held.agent
@@ -77,6 +86,19 @@ class V1Actions(Actions):
             body["model"] = {"providerID": held.model.provider_id, "modelID": held.model.id}
         empty = await self._http.send(Stored, "POST", f"{path}/message", body)
         await self._http.request("DELETE", f"{path}/message/{segment(empty.info.id)}")
+
+    async def _correct_patches(self, session: str, prompt_id: str) -> None:
+        """Adds parts to a prompt that is about to be reverted, so that its files come back rightly.
+
+        1.x restores each file as the first `patch` part that names it says, so ours go before its own.
+        """
+        root = (await self._http.read(Paths, "/path")).worktree
+        undone = _from_prompt(await messages.newest(self._http, session), prompt_id)
+        for index, (snapshot, files) in enumerate(snapshots.corrections(undone, root)):
+            id = f"prt_z{index:06}{prompt_id}"  # parts are in the order of their ids
+            part = {"id": id, "type": "patch", "hash": snapshot, "files": files}
+            path = f"{session_path(session)}/message/{segment(prompt_id)}/part/{segment(id)}"
+            await self._http.request("PATCH", path, {**part, "sessionID": session, "messageID": prompt_id})
 
     async def holds(self, path: str, content: bytes) -> bool:
         """1.x trims a text file's white space at both ends, so we cannot see a change there."""
@@ -86,24 +108,20 @@ class V1Actions(Actions):
         return found.content.strip() == content.decode("utf-8-sig", errors="replace").strip()
 
 
+def _from_prompt(stored: list[Stored], prompt_id: str) -> list[Stored]:
+    return list(dropwhile(lambda message: message.info.id != prompt_id, stored))
+
+
 def _is_typed(message: Stored) -> bool:
     texts = [part for part in message.parts if part.type == "text"]
     return message.info.role == "user" and any(not part.synthetic for part in texts)
 
 
-def _last_changes(stored: list[Stored], root: str) -> dict[str, Diff | None]:
-    """Each prompt holds the diffs of the steps that answer it, apart from a step that was aborted."""
-    reports = {
-        message.info.id: {diff.file: diff for diff in message.info.summary.diffs or ()}
-        for message in stored
-        if isinstance(message.info.summary, Summary)
-    }
-    files: dict[str, Diff | None] = {}
-    for message in stored:
-        finished = any(part.type == "step-finish" for part in message.parts)
-        report = reports.get(message.info.parent_id or "", {}) if finished else {}
-        for part in message.parts:
-            for absolute in part.files:
-                path = posixpath.relpath(absolute, root)
-                files[path] = report.get(path)
-    return files
+def _obstacle(undone: list[Stored]) -> str | None:
+    parts = [part for message in undone for part in message.parts]
+    if not all(part.snapshot for part in parts if part.type == "step-start"):
+        return NO_SNAPSHOTS
+    is_old = (undone[0].info.time.created or 0) < to_millis(_SNAPSHOTS_KEPT)
+    if is_old and any(part.files for part in parts):  # without its snapshot, 1.x deletes the turn's files
+        return "This OpenCode keeps its snapshots for only a week, so it cannot restore the files."
+    return None

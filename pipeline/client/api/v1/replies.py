@@ -49,6 +49,7 @@ class SessionReply(SessionInfo):
     tokens: Tokens | None = None  # older releases keep no total
     cost: float | None = None
     metadata: dict[str, object] | None = None
+    revert: object = None  # set while a revert is open, and can still be taken back
 
     @property
     def is_fork(self) -> bool:

@@ -1,8 +1,9 @@
 """Renaming, copying, compacting and undoing on 2.x."""
 
+from pathlib import PurePosixPath
 from urllib.parse import quote
 
-from opencode_rx.client.api.actions import Actions, Work
+from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Undoable
 from opencode_rx.client.api.http import segment, session_segment, unless_missing
 from opencode_rx.client.api.v2.diffs import diffs_of, edited_turns, messages_back_to
 from opencode_rx.client.api.v2.http import data, session_path
@@ -11,6 +12,8 @@ from opencode_rx.client.api.v2.replies import SessionReply
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.patches import Diff
 from opencode_rx.protocol.v2.history import Stored
+
+_AT_REST = ("assistant", "idle")  # the types of message that a turn can end with
 
 
 class _Admitted(Wire):
@@ -34,9 +37,11 @@ class V2Actions(Actions):
             return None
         return stored.error.failure.message if stored and stored.error else "It was interrupted"
 
-    async def work_since(self, session: str, prompt_id: str) -> Work | None:
+    async def work_since(self, session: str, prompt_id: str | None) -> Undoable | None:
         stored = await messages_back_to(self._http, session, lambda message: message.id == prompt_id)
         ids = [message.id for message in stored]
+        if prompt_id is None:
+            prompt_id = next((message.id for message in stored if message.type == "user"), "")
         if prompt_id not in ids:
             return None
         start = ids.index(prompt_id)
@@ -46,24 +51,42 @@ class V2Actions(Actions):
 
         edited = edited_turns(session, stored)
         own = next(index for index, turn in enumerate(edited) if prompt_id in turn.ids)
-        files: dict[str, Diff | None] = {}
+        files: dict[str, list[Diff | None]] = {}
         for turn in edited[own:]:
-            files |= dict.fromkeys(turn.files) | await diffs_of(self._http, session, turn, context=None)
+            diffs = await diffs_of(self._http, session, turn, context=None)
+            for path in turn.files:
+                files.setdefault(path, []).append(diffs.get(path))
         steps = [message for message in undone if message.type == "assistant" and message.content]
-        return Work(
+        return Undoable(
             first=undone[0].id,
-            recorded=all(step.snapshot.start for step in steps),
+            obstacle=_obstacle(steps, files),
             files=files,
             later_prompts=[
                 each.id for each in undone if each.type == "user" and each.id not in edited[own].ids
             ],
+            rested=max(
+                (each.time.created or 0 for each in stored[:start] if each.type in _AT_REST), default=0
+            ),
+            began=undone[0].time.created or 0,
+            stepped=steps[0].time.created if steps else None,
             ended=max(each.time.completed or each.time.created or 0 for each in undone),
         )
 
-    async def revert(self, session: str, work: Work) -> None:
+    async def revert(self, session: str, work: Undoable) -> None:
         await self._http.request("POST", f"{session_path(session)}/revert/stage", {"messageID": work.first})
         await self._http.request("POST", f"{session_path(session)}/revert/commit")
 
     async def holds(self, path: str, content: bytes) -> bool:
         found = await unless_missing(self._http.fetch("GET", f"/api/fs/read/{quote(path)}", None, {}))
         return (found.content if found else b"") == content
+
+
+def _obstacle(steps: list[Stored], files: dict[str, list[Diff | None]]) -> str | None:
+    if not all(step.snapshot.start for step in steps):
+        return NO_SNAPSHOTS
+    folders = {str(folder) for path in files for folder in PurePosixPath(path).parents}
+    for path in sorted(folders.intersection(files)):
+        first = files[path][0]
+        if first and first.status == "deleted":  # the server would fail halfway
+            return f"This OpenCode cannot turn the folder {path} back into a file."
+    return None

@@ -27,21 +27,21 @@ class Edited:
 
 
 async def messages_back_to(http: Http, session: str, is_wanted: Callable[[Stored], bool]) -> list[Stored]:
-    """Returns a session's messages, oldest first, from the start of the stretch that has a wanted one."""
+    """Returns a session's messages, oldest first, from the last `idle` before a wanted one."""
     found: list[Stored] = []
     is_reached = False
     async with aclosing(pages(http, Stored, f"{session_path(session)}/message", 32)) as listed:
         async for page, _ in listed:
             for message in page:
+                found.append(message)
                 if is_reached and message.type == "idle":
                     return found[::-1]
                 is_reached = is_reached or is_wanted(message)
-                found.append(message)
     return found[::-1]
 
 
 def edited_turns(session: str, messages: list[Stored]) -> list[Edited]:
-    """Groups messages that begin with a stretch, oldest first, into turns."""
+    """Groups the messages of whole stretches, oldest first, into turns."""
     stretches: list[list[Stored]] = [[]]
     for message in messages:
         stretches[-1].append(message)
