@@ -26,7 +26,7 @@ async def warm(opencode):
 async def stopped_by(opencode, run):
     result = await run
     assert result.status == "aborted", result
-    while await opencode.server.busy():
+    while run.session_id in await opencode.server.busy():
         await asyncio.sleep(0.05)
     return result.error.kind
 

@@ -273,8 +273,11 @@ async def test_a_watcher_who_joins_in_mid_turn_gets_all_of_it(opencode):
     await stall.reached()
     sources = server.frames.pipe(op.for_session(run.session_id)), server.session(run.session_id).frames
     watches = [oc.iterate(frames.pipe(op.standard(), op.until_result())) for frames in sources]
-    assert [(await anext(watch)).type for watch in watches] == ["turn_started"] * 2
-    stall.release()
+    try:
+        assert (await anext(watches[0])).type == "title"  # a watcher of all sessions is told what each is
+        assert [(await anext(watch)).type for watch in watches] == ["turn_started"] * 2
+    finally:
+        stall.release()
     for watch in watches:
         seen = [event async for event in watch]
         assert (text(seen), seen[-1].usage) == ("One two three", (await run).usage)
