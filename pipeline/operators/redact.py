@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from attrs import define, evolve, fields, has
@@ -10,6 +10,7 @@ from reactivex import Observable
 
 from opencode_rx.errors import OptionError
 from opencode_rx.events import types as ev
+from opencode_rx.events.content import Block, ToolResultBlock
 from opencode_rx.operators.secrets import FORMATS, SHORTEST, Finder, finder, is_ordinary, secrets_among
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.rx.stage import Routes, Stage, on, operator
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 # Programs match on these fields, and on those whose names end in "id", so they are never changed.
 _CODES = ("scope", "kind", "status", "decision", "purpose", "tool_name", "model", "agent")
+
+_LONG_OUTPUT = 4096  # characters; a shorter output is searched again faster than it is looked up
 
 # After one of these, the part that a session was writing gets no more text.
 _PART_ENDS = (
@@ -88,6 +91,8 @@ class Redactor:
         self._in_errors = in_errors
         self._parts: Recent[tuple[str, str], _OpenPart] = Recent(65_536)  # by origin and part
         self._holding: dict[tuple[str, str | None], _OpenPart] = {}  # by origin and session
+        # A message repeats its tools' outputs. The long ones wait here by call, as given and as redacted.
+        self._outputs: Recent[str, tuple[str, str]] = Recent(64)
 
     def add(self, event: ev.Event) -> None:
         """Takes the next event."""
@@ -103,12 +108,28 @@ class Redactor:
             event = _without_secrets(event, self._in_errors)
         elif isinstance(event, ev.Result) and event.error:
             event = evolve(event, error=_without_secrets(event.error, self._in_errors))
-        self._emit(_without_secrets(event, self._everywhere))
+        self._emit(self._redacted(event))
 
     def flush(self) -> None:
         """Passes on all the text that is held back, since no more will come."""
         for origin, session_id in list(self._holding):
             self._release(origin, session_id)
+
+    def _redacted(self, event: ev.Event) -> ev.Event:
+        if self._outputs and isinstance(event, ev.AssistantMessage):
+            blocks = tuple(map(self._redacted_block, event.blocks))
+            return evolve(_without_secrets(evolve(event, blocks=()), self._everywhere), blocks=blocks)
+        redacted = _without_secrets(event, self._everywhere)
+        if isinstance(event, ev.ToolResult) and len(event.output) > _LONG_OUTPUT:
+            self._outputs.put(event.tool_use_id, (event.output, cast(ev.ToolResult, redacted).output))
+        return redacted
+
+    def _redacted_block(self, block: Block) -> Block:
+        if isinstance(block, ToolResultBlock) and block.tool_use_id in self._outputs:
+            given, redacted = self._outputs.pop(block.tool_use_id)
+            if block.output == given:
+                return evolve(block, output=redacted)
+        return _without_secrets(block, self._everywhere)
 
     def _add_delta(self, delta: Any) -> None:
         scope = delta.scope

@@ -33,6 +33,16 @@ def message(text):
     return oc.AssistantMessage(SCOPE, 1, "msg", None, (oc.TextBlock(text, "part"),))
 
 
+@pytest.mark.parametrize("repeated", [f"a {KEY}", f"{KEY} b"])
+def test_a_long_output_is_redacted_in_its_result_and_in_its_message(repeated):
+    padding = "." * 5000
+    result = oc.ToolResult(SCOPE, 1, "call", "shell", f"{padding}a {KEY}", False)
+    blocks = oc.TextBlock(KEY, "part"), oc.ToolResultBlock("call", padding + repeated, False)
+    result, said = through([result, oc.AssistantMessage(SCOPE, 1, "msg", None, blocks)], op.redact(KEY))
+    assert result.output == f"{padding}a [redacted]"
+    assert (said.text, said.blocks[1].output) == ("[redacted]", padding + repeated.replace(KEY, "[redacted]"))
+
+
 @pytest.mark.parametrize("credential", CREDENTIALS)
 def test_a_credential_of_a_known_format_goes_without_being_named(credential):
     assert printed(f'KEY="{credential}" # ours') == 'KEY="[redacted]" # ours'
