@@ -28,6 +28,30 @@ def execute(path, statement, *values):
         return sql.execute(statement, values).fetchall()
 
 
+def join_steps(path):
+    """Moves the steps of each turn of 1.x into its last message, whose tokens stay those of the last step."""
+    same_turn = """other.session_id = message.session_id
+        AND json_extract(other.data, '$.parentID') = json_extract(message.data, '$.parentID')"""
+    execute(
+        path,
+        f"""UPDATE part SET message_id = coalesce((
+            SELECT max(other.id) FROM message, message other
+            WHERE message.id = part.message_id AND {same_turn}
+        ), message_id)""",
+    )
+    execute(
+        path, "DELETE FROM message WHERE id NOT IN (SELECT message_id FROM part) AND data LIKE '%\"finish\"%'"
+    )
+
+
+def as_an_early_release(path):
+    """Rewrites a database of 1.x to have one message a turn, with no reasons for finishing and no totals."""
+    join_steps(path)
+    execute(path, "UPDATE message SET data = json_remove(data, '$.finish')")
+    execute(path, "UPDATE part SET data = json_remove(data, '$.reason')")
+    execute(path, "ALTER TABLE session DROP COLUMN tokens_input")
+
+
 def events_of(frames):
     return frames.pipe(op.standard(), rxop.to_list()).run()
 

@@ -18,7 +18,7 @@ from opencode_rx.sources.database import playback
 from opencode_rx.sources.database.connection import locate
 from opencode_rx.testing import assert_invariants
 from tests.recorded import of
-from tests.sources.support import VERSIONS, endings, events_of, execute, restore, spent
+from tests.sources.support import VERSIONS, as_an_early_release, endings, events_of, execute, restore, spent
 
 MESSAGES = {"1.19.5": "message", "2.2.5": "session_message"}
 DAY = 86_400_000
@@ -83,6 +83,35 @@ def test_copies_are_played_as_separate_turns_when_1xs_own_rows_are_gone(tmp_path
     assert spent(read(path, session=fork)).tokens == 1050
     first = read(path, session=result_of(old, "second").session_id)
     assert endings(first)[:2] == [("completed", "All done"), ("completed", "second")]
+
+
+def test_copies_keep_their_subagents_and_endings_when_1xs_own_rows_are_gone(tmp_path):
+    old, path = read(restore("1.19.5", tmp_path / "old")), restore("both", tmp_path / "both")
+    for table in ("part", "message", "session"):
+        execute(path, f"DROP TABLE {table}")
+    roots = {event.root_session_id for event in old}
+    copies = [event for event in read(path) if event.root_session_id in roots]
+
+    def subagents(events):
+        started, completed = of(events, oc.SubagentStarted), of(events, oc.SubagentCompleted)
+        return [(each.task_id, each.agent) for each in started], [
+            (each.status, each.usage) for each in completed
+        ]
+
+    assert_invariants(copies)
+    assert not of(copies, oc.WarningEvent)
+    assert subagents(copies) == subagents(old)
+    statuses = {row.id: row.status for row in oc.History(path).sessions() if row.id in roots}
+    assert statuses == {result.session_id: result.status for result in of(old, oc.Result)}
+
+
+def test_turns_that_an_early_release_ran_in_one_message_end_and_cost_the_same(tmp_path):
+    expected = read(path := restore("1.19.5", tmp_path))
+    as_an_early_release(path)
+    events = read(path)
+    assert_invariants(events)
+    assert [status for status, _ in endings(events)] == [status for status, _ in endings(expected)]
+    assert spent(events).tokens == spent(expected).tokens
 
 
 def test_content_that_2x_keeps_in_a_table_of_parts_is_read(tmp_path):

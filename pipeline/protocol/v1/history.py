@@ -18,6 +18,12 @@ class Stored(Wire):
     info: Message
     parts: list[Part]
 
+    def __post_init__(self) -> None:
+        """Supplies `finish`, which early releases did not store. Without it a message looks aborted."""
+        info = self.info
+        if info.finish is None and info.time.completed is not None and not info.error:
+            info.finish = _last_finish(self.parts)
+
     @property
     def is_automatic(self) -> bool:
         """Whether this is the prompt that the server writes to compact a session in mid-turn."""
@@ -71,6 +77,18 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
             for part in message.parts:
                 found[-1].add(None, PartUpdated(part))
     return found
+
+
+def _last_finish(parts: list[Part]) -> str | None:
+    """Returns why a message's last step ended, or None if none did. An old message can hold several."""
+    finish, called = None, False
+    for part in parts:
+        if part.state:
+            called = True
+        elif part.tokens:
+            finish = part.reason or ("tool-calls" if called else "stop")
+            called = False
+    return finish
 
 
 def _is_after(answer: Stored, messages: list[Stored], index: int) -> bool:

@@ -11,6 +11,8 @@ from opencode_rx.protocol.dialect import text
 from opencode_rx.protocol.frames import Body, Wire
 from opencode_rx.protocol.past import Info, Member, PastTurn
 from opencode_rx.protocol.spend import Tokens
+from opencode_rx.protocol.tracker.call import Task
+from opencode_rx.protocol.tracker.session import Session
 from opencode_rx.protocol.v2 import steps, wire
 from opencode_rx.protocol.v2.shapes import Content, Model, Problem
 
@@ -100,6 +102,33 @@ class Stored(Wire):
         return self.is_imported and self.finish != "tool-calls"
 
 
+class _CalledTask(steps.Called):
+    """A call of 1.x's tool `task`. 2.x copies it as it was, with 1.x's names for the arguments."""
+
+    def apply(self, session: Session) -> None:
+        call, input = self.call(session), self.input
+        if call:
+            task = Task(
+                agent=text(input, "subagent_type"),
+                description=text(input, "description"),
+                prompt=text(input, "prompt"),
+                resumes=text(input, "task_id") or text(input, "session_id"),
+                background=input.get("background") is True,
+            )
+            call.called(input, session.time, task)
+
+
+class _OverByError(Over):
+    """A step that 1.x ran had an error. That ended its turn, but the copy has no `idle` message to say so."""
+
+    error: Problem
+
+    def apply(self, session: Session) -> None:
+        if session.turn and session.turn.last_step == self.message_id:
+            is_aborted = self.error.type == "aborted"
+            session.announce_end(("aborted", None) if is_aborted else ("failed", self.error.failure))
+
+
 class SessionInfo(Wire):
     """A session's description."""
 
@@ -168,6 +197,9 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
         else:
             _step(turn, message)
             stopped = message.id if message.is_final else None
+            if message.is_imported and message.error:
+                turn.add(None, _OverByError(message.id, message.error))
+                turn.ended, stopped = True, None
     return found
 
 
@@ -224,10 +256,13 @@ def _step(turn: PastTurn, message: Stored) -> None:
 
 def _call(turn: PastTurn, message_id: str, item: Item, state: ToolState) -> list[tuple[int, Body]]:
     """Adds the call's start, and returns its end."""
-    ids, metadata = (message_id, item.id), state.metadata
+    ids, metadata, called = (message_id, item.id), state.metadata, steps.Called
+    if item.name == "task":
+        called = _CalledTask
+        metadata = {"sessionID": text(metadata, "sessionId"), "status": "completed"}
     turn.add(item.time.created, steps.InputStarted(*ids, item.name))
     if isinstance(state.input, dict) and state.status != "streaming":
-        turn.add(None, steps.Called(*ids, state.input, item.time.ran))
+        turn.add(None, called(*ids, state.input, item.time.ran))
         turn.add(None, steps.Progress(*ids, metadata=metadata))
     if state.error:
         return [(item.time.completed or 0, steps.ToolFailed(*ids, metadata=metadata, error=state.error))]

@@ -148,13 +148,14 @@ class Database:
         present = [version for name, version in known.items() if name in names]
         if not present:
             raise self._unknown(f"its tables are {', '.join(sorted(names)[:10]) or 'none'}")
+        rows = Rows(self._sql, names, self.skipped.append)
         for version in present:
             for table, needed in version.columns.items():
-                columns = {row[1] for row in self._sql.execute(f"PRAGMA table_info({table})")}
+                columns = rows.columns(table)
                 missing = [name for name in needed.split() if name not in columns]
                 if missing:
                     raise self._unknown(f"it has no column {table}.{missing[0]}")
-        return [version(Rows(self._sql, names, self.skipped.append)) for version in present]
+        return [version(rows) for version in present]
 
     def _unknown(self, reason: str) -> FormatError:
         return FormatError(

@@ -29,6 +29,10 @@ class Rows:
         self.tables = tables  # the names of all those in the file
         self._skip = skip
 
+    def columns(self, table: str) -> set[str]:
+        """Returns the names of a table's columns, or none if there is no such table."""
+        return {row[1] for row in self.execute(f"PRAGMA table_info({table})")}
+
     def decoded(self, decoder: Decoder[T], query: str, session: str, *more: Any) -> list[tuple[T, Any]]:
         """Runs a query for a session's JSON and one other column, and returns both with the JSON decoded."""
         rows, decode = self.execute(query, (session, *more)).fetchall(), decoder.decode

@@ -10,7 +10,7 @@ import opencode_rx as oc
 from benchmarks.database import generate
 from opencode_rx.events.rows import SpendQuery
 from tests.recorded import of
-from tests.sources.support import events_of, execute, restore, spent
+from tests.sources.support import as_an_early_release, events_of, execute, join_steps, restore, spent
 
 NEPAL = timezone(timedelta(hours=5, minutes=45))
 
@@ -19,13 +19,18 @@ def figures(usage):
     return pytest.approx(astuple(usage))
 
 
-@pytest.fixture(scope="module", params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap"])
+@pytest.fixture(
+    scope="module", params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap", "joined", "early"]
+)
 def played(request, tmp_path_factory):
     """A database, and all its events."""
     folder, kind = tmp_path_factory.mktemp("history"), request.param
     path = folder / "opencode.db"
     if kind in ("1.19.5", "2.2.5", "both"):
         path = restore(kind, folder)
+    elif kind in ("joined", "early"):
+        path = restore("1.19.5", folder)
+        (join_steps if kind == "joined" else as_an_early_release)(path)
     else:
         generate(path, 2 if kind == 2 else 1, calls=300, output=10)
     for table in ("message", "part"):

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from opencode_rx.protocol.session_info import Info, real_title
 from opencode_rx.sources.database.spend import Batch, Billed, Period
-from opencode_rx.sources.database.tables import Tables
+from opencode_rx.sources.database.tables import Rows, Tables
 
 if TYPE_CHECKING:
     from opencode_rx.protocol.past import PastTurn
@@ -21,10 +22,16 @@ _SESSIONS = """
     FROM session WHERE {}
 """
 _MESSAGES = """
-    SELECT CAST(data AS BLOB), time_created FROM message WHERE session_id = ? AND time_created >= ?
+    SELECT CAST(data AS BLOB), rowid FROM message WHERE session_id = ? AND time_created >= ?
     ORDER BY time_created
 """
 _LAST_MESSAGE = f"{_MESSAGES} DESC, id DESC LIMIT 1"
+_STEPS = """
+    SELECT CAST(data AS BLOB), id FROM part
+    WHERE message_id = (SELECT id FROM message WHERE session_id = ? AND rowid = ?)
+    AND instr(CAST(data AS BLOB), CAST('"step-finish"' AS BLOB))
+"""
+_TOTAL = "SELECT tokens_input + tokens_cache_read FROM session WHERE id = ?"
 
 
 class _Error(Struct):
@@ -48,7 +55,14 @@ class _Outline(Billed, gc=False):
         return self.finish is not None or self.time.completed is None
 
 
-_OUTLINE = Decoder(_Outline)
+class _Part(Billed, gc=False):
+    """What a report needs of a part."""
+
+    type: str = ""
+    reason: str | None = None
+
+
+_OUTLINE, _PART = Decoder(_Outline), Decoder(_Part)
 
 
 class V1Tables(Tables):
@@ -57,6 +71,10 @@ class V1Tables(Tables):
         "message": "id session_id time_created time_updated data",
         "part": "id message_id data",
     }
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self._has_totals = {"tokens_input", "tokens_cache_read"} <= rows.columns("session")
 
     def sessions(self, condition: str, *values: str) -> list[Info]:
         rows = self._rows.execute(_SESSIONS.format(condition), values)
@@ -72,19 +90,51 @@ class V1Tables(Tables):
 
     def spend(self, session: Info, period: Period) -> list[Batch]:
         alike: dict[tuple[str | None, str | None, bool, Hashable], list[_Outline]] = defaultdict(list)
-        for message, created in self._rows.decoded(_OUTLINE, _MESSAGES, session.id, session.created):
-            tokens = message.tokens
+        for step in self._steps(session):
+            tokens = step.tokens
             counted = tokens.input > 0 or tokens.output > 0
-            if counted or (message.role == "assistant" and message.reached_the_model):
+            if counted or step.reached_the_model:
                 overlap = tokens.reasoning > 0 and tokens.overlaps()
-                kind = period(message.time.completed or created), counted, not message.cost
-                alike[message.provider, message.model, overlap, kind].append(message)
+                kind = period(step.time.completed or step.time.created), counted, not step.cost
+                alike[step.provider, step.model, overlap, kind].append(step)
         return [
             Batch.of(calls, f"{provider}/{model}" if provider and model else None, overlap)
             for (provider, model, overlap, _), calls in alike.items()
         ]
 
     def last_step(self, session: Info) -> tuple[int, bool] | None:
-        for message, created in self._rows.decoded(_OUTLINE, _LAST_MESSAGE, session.id, session.created):
-            return created, message.finish == "stop" and not message.error
+        for message, _ in self._rows.decoded(_OUTLINE, _LAST_MESSAGE, session.id, session.created):
+            return message.time.created, message.finish == "stop" and not message.error
         return None
+
+    def _steps(self, session: Info) -> list[_Outline]:
+        """Returns the session's assistant messages, with one that holds several steps split into those.
+
+        Such a message has the tokens of its last step alone, and only its parts have them all. Parts are
+        most of the file, so we read them on two signs only. A message with no `finish` may be from an early
+        release, which ran a whole turn in one message. And a session's total, where there is one, is summed
+        from the parts, so it shows when a later release has put a second step in a message.
+        """
+        messages = self._rows.decoded(_OUTLINE, _MESSAGES, session.id, session.created)
+        taken = sum([message.tokens.input + message.tokens.cache.read for message, _ in messages])
+        falls_short = taken < self._total_taken(session)
+        steps = []
+        for message, rowid in messages:
+            if message.finish and not falls_short:
+                steps.append(message)
+            elif message.role == "assistant":
+                steps += self._split(message, session, rowid) or [message]
+        return steps
+
+    def _split(self, message: _Outline, session: Info, rowid: int) -> list[_Outline]:
+        """Returns a copy of the message for each step that it finished, with that step's spend."""
+        return [
+            replace(message, tokens=part.tokens, cost=part.cost, finish=part.reason or "stop", error=None)
+            for part, _ in self._rows.decoded(_PART, _STEPS, session.id, rowid)
+            if part.type == "step-finish"
+        ]
+
+    def _total_taken(self, session: Info) -> int:
+        """Returns the session's own count of its input tokens, or 0 in a file that has none."""
+        row = self._rows.execute(_TOTAL, (session.id,)).fetchone() if self._has_totals else None
+        return int(row[0]) if row else 0
