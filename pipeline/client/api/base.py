@@ -148,7 +148,7 @@ class Client(ABC):
         """
 
     @abstractmethod
-    def supplements(self, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> Supplements:
+    def supplements(self, send: Callable[[Body], None]) -> Supplements:
         """Returns what fetches, for one subscriber, the things that the stream leaves out."""
 
     @abstractmethod

@@ -15,15 +15,13 @@ Supplement = asyncio.Task[list[Body]]
 class Supplements(ABC):
     """Watches one subscriber's frames, and fetches what they leave out. It never holds up the connection.
 
-    `has_result` tells whether a session's turns end in a result for this subscriber, as a subagent's do
-    not. `send` passes on a frame whose place in the order does not matter.
+    `send` passes on a frame whose place in the order does not matter.
     """
 
     watched: ClassVar[frozenset[type[Body]]]  # `see` need not be told of other frames
 
-    def __init__(self, http: Http, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> None:
+    def __init__(self, http: Http, send: Callable[[Body], None]) -> None:
         self._http = http
-        self._has_result = has_result
         self._send = send
         self._tasks: set[asyncio.Task[object]] = set()
 

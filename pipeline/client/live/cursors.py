@@ -71,11 +71,6 @@ class Cursors:
             activity = self._sessions[session] = Activity(since, self._root or session)
         return activity
 
-    def is_root(self, session: str) -> bool:
-        """Tells whether a session is at the top of its tree, as far as we know."""
-        activity = self._sessions.get(session)
-        return activity is None or activity.root == session
-
     def note(self, frame: Frame) -> None:
         """Advances the cursors past a live frame."""
         body = frame.body

@@ -24,7 +24,7 @@ def session_history(client: Client, session: str) -> Observable[Frame]:
         if info.directory and not await client.covers(info.directory):
             home = client.within(info.directory)
         members = await Reading(home, await home.busy()).tree(session, since=0)
-        supplements = home.supplements(has_result=session.__eq__, send=lambda _: None)
+        supplements = home.supplements(send=lambda _: None)
         stored = await supplements.complete(tree_frames(members, polled=False))
         frames = [Frame(body=Root(session_id=session)), *stored]
         for frame in frames:

@@ -65,9 +65,7 @@ class Subscription:
         self._observer: abc.ObserverBase[Frame]
         self._pace: Pace | None = None
         self._queue: deque[Frame | _Read | Supplement] = deque()
-        self._supplements = client.supplements(
-            self.cursors.is_root, lambda body: self._pass_on(self._frame(body))
-        )
+        self._supplements = client.supplements(lambda body: self._pass_on(self._frame(body)))
         self._watched = self._supplements.watched
         self._worker: asyncio.Task[None] | None = None
         self._warned_of_outage = False

@@ -386,6 +386,8 @@ class Session(Node):
         )
         if self.parent:
             self.parent.running.pop(self.id, None)
+            if self.parent.turn:
+                self.parent.changes.subagent_ended(changes)
             if failure == STRANDED and self.parent.awaits_report:
                 self.parent.halt(status, failure)
             self.parent.settle()

@@ -30,6 +30,8 @@ class StepStarted(OfStep):
     def apply(self, session: Session) -> None:
         model = str(self.model) if self.model else None
         session.step(self.assistant_message_id, model, self.agent, began=self.started or session.time)
+        if session.turn:
+            session.changes.step_began()
 
 
 @V2.on("session.step.streamed")

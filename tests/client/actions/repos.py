@@ -24,6 +24,14 @@ def make(directory):
     return directory
 
 
+def with_command(directory):
+    """Makes a repository whose command `fix` hands its arguments to a subagent."""
+    command = make(directory) / ".opencode/commands/fix.md"
+    command.parent.mkdir(parents=True)
+    command.write_text("---\nagent: general\nsubtask: true\n---\n$ARGUMENTS")
+    return directory
+
+
 def files(directory):
     found = (path for path in directory.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {str(path.relative_to(directory)): path.read_text(errors="replace") for path in found}

@@ -8,6 +8,7 @@ from reactivex import operators as rx
 import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.testing import Stall, Step, tools
+from tests.client.actions import repos
 from tests.client.actions.repos import FILES, files, git, shell
 from tests.guarantees.proxy import Proxy
 
@@ -124,6 +125,13 @@ async def test_a_subagents_changes_are_its_parents(opencode, server):
     model = opencode.model
     result = await server.run(model.script(Step("", tools.subagent(shell(model, "rm b.txt"))), "Done."))
     assert summary(result) == [("b.txt", "deleted", 0, 1)]
+
+
+async def test_the_changes_of_a_commands_subagent_are_the_runs(opencode, tmp_path):
+    server = opencode.server.within(repos.with_command(tmp_path))
+    result = await server.run(shell(opencode.model, "echo two >> a.txt"), command="fix")
+    assert summary(result) == [("a.txt", "modified", 1, 0)]
+    assert (await server.session(result.session_id).history.pipe(*RESULTS)).changes == result.changes
 
 
 async def test_outside_git_the_changes_are_unknown(opencode):

@@ -181,9 +181,7 @@ async def test_a_turn_whose_snapshots_may_be_gone_is_not_reverted(opencode, serv
 
 
 async def test_a_commands_subagent_is_reverted(opencode, tmp_path):
-    repo = repos.make(tmp_path)
-    (repo / ".opencode/commands").mkdir(parents=True)
-    (repo / ".opencode/commands/fix.md").write_text("---\nagent: general\nsubtask: true\n---\n$ARGUMENTS")
+    repo = repos.with_command(tmp_path)
     server = opencode.server.within(repo)
     first = await server.run(shell(opencode.model, "echo two >> a.txt"), command="fix")
     line = shell(opencode.model, "echo three >> a.txt")

@@ -66,8 +66,8 @@ class V1Client(Client):
             async for batch in batches:
                 yield [frame for frame in batch if _is_in(frame, ours)] if ours else batch
 
-    def supplements(self, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> Supplements:
-        return V1Supplements(self.http, has_result, send)
+    def supplements(self, send: Callable[[Body], None]) -> Supplements:
+        return V1Supplements(self.http, send)
 
     async def _read_directory(self) -> str | None:
         paths = await unless_missing(self.http.read(Paths, "/path"))

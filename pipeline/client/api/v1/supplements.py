@@ -24,8 +24,8 @@ class V1Supplements(Supplements):
 
     watched = frozenset({PartUpdated, MessageUpdated, SessionStatus, SessionIdle})
 
-    def __init__(self, http: Http, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> None:
-        super().__init__(http, has_result, send)
+    def __init__(self, http: Http, send: Callable[[Body], None]) -> None:
+        super().__init__(http, send)
         self._finished = Recent[str, str](_SESSIONS_KEPT)  # by session: the last step that finished
         self._awaited = Recent[str, asyncio.Future[Body]](_SESSIONS_KEPT)  # by session: its next diffs
 
@@ -45,7 +45,7 @@ class V1Supplements(Supplements):
         elif isinstance(body, MessageUpdated):
             if isinstance(body.info.summary, Summary):
                 self._awaited.pop(session).set_result(body)
-        elif _is_idle(body) and self._has_result(session):
+        elif _is_idle(body):
             return self._start(self._diffs(session, self._awaited[session]))
         return None
 

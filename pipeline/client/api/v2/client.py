@@ -65,8 +65,8 @@ class V2Client(Client):
     def stream(self, pool: aiohttp.ClientSession, failures: int) -> AsyncGenerator[list[Frame], None]:
         return stream(pool, URL(f"{self.http.url}/api/event"), self.http.url)
 
-    def supplements(self, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> Supplements:
-        return V2Supplements(self.http, has_result, send)
+    def supplements(self, send: Callable[[Body], None]) -> Supplements:
+        return V2Supplements(self.http, send)
 
     async def _read_directory(self) -> str | None:
         location = await unless_missing(self.http.read(Location, "/api/location"))

@@ -38,8 +38,8 @@ class V2Supplements(Supplements):
 
     watched = frozenset({StepEnded, StepFailed, Progress, Success, ToolFailed, *_ENDINGS})
 
-    def __init__(self, http: Http, has_result: Callable[[str], bool], send: Callable[[Body], None]) -> None:
-        super().__init__(http, has_result, send)
+    def __init__(self, http: Http, send: Callable[[Body], None]) -> None:
+        super().__init__(http, send)
         self._editing_step = Recent[str, str](_SESSIONS_KEPT)  # by session, in its open turn
         self._polls: dict[tuple[str, str], asyncio.Task[None]] = {}  # by session and call
         self._last_read: list[Edited] = []  # it serves all the turns of a long snapshot
@@ -59,7 +59,7 @@ class V2Supplements(Supplements):
         else:
             self._stop_polling([key for key in self._polls if key[0] == session])
             step = self._editing_step.pop(session, None)
-            if step and self._has_result(session):
+            if step:
                 return self._start(self._changes(session, step, is_past=not frame.raw))
         return None
 
