@@ -10,7 +10,7 @@ from aiohttp.test_utils import unused_port
 
 import opencode_rx as oc
 from opencode_rx import stores
-from opencode_rx.testing import FakeServer, Stall, Step, assert_invariants
+from opencode_rx.testing import FakeServer, Stall, Step, assert_invariants, tools
 from tests.guarantees.support import record
 from tests.programs import COMMAND, ended, execute, started, until
 from tests.recorded import text
@@ -144,3 +144,18 @@ async def test_with_no_url_it_follows_the_background_service_and_then_the_databa
             async with asyncio.timeout(60):
                 while b"database" not in await process.stderr.readline():
                     pass
+
+
+async def test_importing_the_database_adds_nothing_to_what_a_run_has_stored(user, sqlite_url):
+    model, env = user
+    work = tools.shell("echo hi"), tools.subagent(model.script("Child")), tools.todos({"a": "pending"})
+    prompt = model.script(Step("One ", *work, reasoning="Hm"), "two")
+    ran = await execute(COMMAND, "run", prompt, "--json", "--store", sqlite_url, env=env, cwd=env["HOME"])
+    session = ran.events[-1]["session_id"]
+    async with stores.open(sqlite_url) as store:
+        before = await logged(store, session)
+        done = await execute(
+            COMMAND, "watch", "--since=all", "--once", "--json", "--store", sqlite_url, env=env
+        )
+        assert text(before) == "One Childtwo" and done.events[-1]["output"] == "two"
+        assert await logged(store, session) == before
