@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 import opencode_rx as oc
+from opencode_rx.client import plugin
 from opencode_rx.client.launch import process as process_module
 from opencode_rx.client.launch.process import Process
 from opencode_rx.testing import offline
@@ -120,7 +121,8 @@ async def test_config_is_laid_over_the_inherited_inline_configuration(stand_in, 
     binary = stand_in(f'printf %s "$OPENCODE_CONFIG_CONTENT" > seen; {LISTENING}; sleep 600')
     env = {"OPENCODE_CONFIG_CONTENT": '{"a": {"b": 1, "c": 1}, /* mine */ "plugin": ["x"],}'}
     async with Process(tmp_path, binary=binary, env=env, config={"a": {"c": 2}, "plugin": ["y"]}):
-        assert json.loads((tmp_path / "seen").read_text()) == {"a": {"b": 1, "c": 2}, "plugin": ["x", "y"]}
+        seen = json.loads((tmp_path / "seen").read_text())
+    assert seen == {"a": {"b": 1, "c": 2}, "plugin": ["x", "y", plugin.SOURCE.as_uri()]}
 
 
 @pytest.mark.parametrize(("inline", "config"), [("[", {"a": 1}), ("{}", {"a": object()})])
