@@ -94,7 +94,7 @@ class Finder:
 
     def may_be_in(self, encoded: bytes) -> bool:
         """Checks quickly whether a value, encoded as JSON, could hold a secret."""
-        return any(map(encoded.__contains__, self._signs))
+        return max(map(encoded.find, self._signs), default=-1) >= 0  # on short bytes, `in` is half as fast
 
     def redact(self, text: str, start: int = 0) -> str:
         """Returns `text[start:]` without its secrets. What comes before `start` is only context."""
