@@ -6,7 +6,7 @@ since 1970.
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from typing import Any, Literal, get_args
 
 from attrs import Attribute, field, frozen
@@ -195,7 +195,7 @@ class SpendQuery:
         if time is None:
             return None
         try:
-            return datetime.fromtimestamp(time // 1000, UTC).astimezone(self.zone).date().isoformat()
+            return datetime.fromtimestamp(time // 1000, self.zone).date().isoformat()
         except (OverflowError, ValueError, OSError):
             return None
 

@@ -12,7 +12,8 @@ from msgspec import convert
 from opencode_rx.protocol.control import Over, State
 from opencode_rx.protocol.frames import Body, Frame, Wire
 from opencode_rx.protocol.lenient_json import loads
-from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.past import Member, PastTurn
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.tracker.session import Session
 from opencode_rx.protocol.tracker.turn import IDLE_TICKS
 from opencode_rx.protocol.v1 import history as v1

@@ -21,7 +21,8 @@ from opencode_rx.sources.json_values import JsonValues, is_raw_event
 DOCUMENT_LIMIT = 2**30  # bytes of one JSON document, which must be read whole
 _PREAMBLE = 2**20  # bytes that may come before the first frame, such as the headers of `curl -i`
 _LONGEST_START = 64  # bytes of what `_START` matches, which a chunk's end may cut
-_START = re.compile(rb'(?:^|(?<=\r))[ \t]*(data:|\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
+_NOTICE = rb"(?:Exporting session: \w+)?"  # which some releases print before an export, with no line end
+_START = re.compile(rb"(?:^|(?<=\r))" + _NOTICE + rb'[ \t]*(data:|\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
 _FENCE = b"```"  # ends what was pasted from a chat
 _PATIENCE = 1000  # frames that we cannot use, before we conclude that the file is not OpenCode's
 _RAW, _ARRAY = Decoder(Raw), Decoder(list[Raw])

@@ -126,4 +126,6 @@ def _describe(value: bytes, reason: str) -> str:
     for signs, description in _STRANGERS.items():
         if keys >= set(signs):
             return description.format(reason=reason, text=value.decode(errors="replace"))
+    if not keys:
+        return "an empty JSON object"
     return f"JSON of another kind, with the keys {', '.join(list(keys)[:8]):.200}"

@@ -28,6 +28,12 @@ def execute(path, statement, *values):
         return sql.execute(statement, values).fetchall()
 
 
+def drop_1x(path):
+    """Leaves only 2.x's copies of the sessions of 1.x, which are all that a 2.x server has."""
+    for table in ("part", "message", "session"):
+        execute(path, f"DROP TABLE {table}")
+
+
 def join_steps(path):
     """Moves the steps of each turn of 1.x into its last message, whose tokens stay those of the last step."""
     same_turn = """other.session_id = message.session_id

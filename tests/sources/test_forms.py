@@ -76,6 +76,11 @@ def test_a_form_plays_the_same_however_it_was_saved_or_cut(form, save, monkeypat
     assert play(save(content)) == expected
 
 
+def test_an_export_plays_after_a_notice_with_no_line_end():
+    export = sample("1.19.5", "export.json")
+    assert play(b"Exporting session: ses_1" + export) == play(export)
+
+
 def test_an_export_gives_the_roots_part_of_history_and_no_figure_for_its_subagent(version, tmp_path):
     events = play(sample(version, "export.json"))
     assert_invariants(events)

@@ -18,7 +18,16 @@ from opencode_rx.sources.database import playback
 from opencode_rx.sources.database.connection import locate
 from opencode_rx.testing import assert_invariants
 from tests.recorded import of
-from tests.sources.support import VERSIONS, as_an_early_release, endings, events_of, execute, restore, spent
+from tests.sources.support import (
+    VERSIONS,
+    as_an_early_release,
+    drop_1x,
+    endings,
+    events_of,
+    execute,
+    restore,
+    spent,
+)
 
 MESSAGES = {"1.19.5": "message", "2.2.5": "session_message"}
 DAY = 86_400_000
@@ -77,8 +86,7 @@ def test_sessions_that_2x_copied_from_1x_are_played_once_as_1x_stored_them(tmp_p
 
 def test_copies_are_played_as_separate_turns_when_1xs_own_rows_are_gone(tmp_path):
     old, path = read(restore("1.19.5", tmp_path / "old")), restore("both", tmp_path / "both")
-    for table in ("part", "message", "session"):
-        execute(path, f"DROP TABLE {table}")
+    drop_1x(path)
     fork = result_of(old, "in fork").session_id
     assert spent(read(path, session=fork)).tokens == 1050
     first = read(path, session=result_of(old, "second").session_id)
@@ -87,8 +95,7 @@ def test_copies_are_played_as_separate_turns_when_1xs_own_rows_are_gone(tmp_path
 
 def test_copies_keep_their_subagents_and_endings_when_1xs_own_rows_are_gone(tmp_path):
     old, path = read(restore("1.19.5", tmp_path / "old")), restore("both", tmp_path / "both")
-    for table in ("part", "message", "session"):
-        execute(path, f"DROP TABLE {table}")
+    drop_1x(path)
     roots = {event.root_session_id for event in old}
     copies = [event for event in read(path) if event.root_session_id in roots]
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.past import Member, PastTurn
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v1.shapes import Message, Part, SessionInfo, Times
 from opencode_rx.protocol.v1.wire import MessageUpdated, PartUpdated
 

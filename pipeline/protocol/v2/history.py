@@ -9,7 +9,8 @@ from opencode_rx.events.usage import UNKNOWN
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.dialect import text
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.past import Member, PastTurn
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.tracker.call import Task
 from opencode_rx.protocol.tracker.session import Session
@@ -248,7 +249,9 @@ def _step(turn: PastTurn, message: Stored) -> None:
     else:
         # A step that failed is stored with "error" where the provider gave no reason.
         finish = None if message.error and message.finish == "error" else message.finish
-        ended = steps.StepEnded(id, message.tokens, message.cost, finish, message.error)
+        # A copy from 1.x has zeros where a failed step of 2.x has no tokens at all.
+        tokens = None if message.error and message.tokens == Tokens() else message.tokens
+        ended = steps.StepEnded(id, tokens, message.cost, finish, message.error)
         ended.snapshot, ended.files = message.snapshot.end, message.snapshot.files
         ended.streamed = message.time.streamed
         turn.add(message.time.completed, ended)

@@ -14,7 +14,8 @@ from attrs import define, field
 from opencode_rx.errors import OptionError
 from opencode_rx.protocol.control import Halt, Malformed, State
 from opencode_rx.protocol.frames import Body, Frame
-from opencode_rx.protocol.past import Info, Member, PastTurn, tree_frames, tree_story
+from opencode_rx.protocol.past import Member, PastTurn, tree_frames, tree_story
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.tracker.sessions import Tracker
 from opencode_rx.protocol.tracker.turn import STRANDED
 from opencode_rx.sources.database.connection import LATE_WRITE, Database, now

@@ -8,7 +8,7 @@ from opencode_rx.events.rows import SessionStatus
 from opencode_rx.events.types import Event, Result, ToolResult, UsageEvent
 from opencode_rx.operators.standard import standard
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.tracker.call import CUT_OFF
 from opencode_rx.protocol.tracker.turn import TRUNCATED
 from opencode_rx.sources.database.connection import Database

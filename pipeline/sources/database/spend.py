@@ -1,7 +1,6 @@
 """Sums stored model calls in batches, so that little work is left for each call."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from operator import attrgetter
 
 from attrs import define
 from msgspec import Struct, field
@@ -11,10 +10,6 @@ from opencode_rx.protocol.spend import Cache, Tokens
 
 Period = Callable[[int], Hashable]
 """Cuts time into stretches that a report must tell apart, and gives each stretch a value of its own."""
-
-_FIELDS = "input", "output", "reasoning", "cache.read", "cache.write"
-_COUNTS = [attrgetter(f"tokens.{name}") for name in _FIELDS]
-_COST = attrgetter("cost")
 
 
 class Span(Struct, gc=False):
@@ -50,9 +45,17 @@ class Batch:
 
         For such calls, the rule for reading spend gives the same on their sum as on each of them.
         """
-        input, output, reasoning, read, write = (sum(map(count, calls)) for count in _COUNTS)
-        tokens = Tokens(input, output, reasoning, Cache(read, write))
-        usage = tokens.usage(sum(filter(None, map(_COST, calls))), overlap=overlap)
+        input = output = reasoning = read = write = 0
+        cost = 0.0
+        for call in calls:
+            tokens = call.tokens
+            input += tokens.input
+            output += tokens.output
+            reasoning += tokens.reasoning
+            read += tokens.cache.read
+            write += tokens.cache.write
+            cost += call.cost or 0
+        usage = Tokens(input, output, reasoning, Cache(read, write)).usage(cost, overlap=overlap)
         return Batch(_ended(calls[0]), _ended(calls[-1]), model, len(calls), usage, calls, overlap)
 
     def each(self) -> Iterator[tuple[int, Usage]]:

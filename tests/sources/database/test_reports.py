@@ -10,7 +10,7 @@ import opencode_rx as oc
 from benchmarks.database import generate
 from opencode_rx.events.rows import SpendQuery
 from tests.recorded import of
-from tests.sources.support import as_an_early_release, events_of, execute, join_steps, restore, spent
+from tests.sources.support import as_an_early_release, drop_1x, events_of, execute, join_steps, restore, spent
 
 NEPAL = timezone(timedelta(hours=5, minutes=45))
 
@@ -20,7 +20,8 @@ def figures(usage):
 
 
 @pytest.fixture(
-    scope="module", params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap", "joined", "early"]
+    scope="module",
+    params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap", "joined", "early", "copies"],
 )
 def played(request, tmp_path_factory):
     """A database, and all its events."""
@@ -28,6 +29,9 @@ def played(request, tmp_path_factory):
     path = folder / "opencode.db"
     if kind in ("1.19.5", "2.2.5", "both"):
         path = restore(kind, folder)
+    elif kind == "copies":
+        path = restore("both", folder)
+        drop_1x(path)
     elif kind in ("joined", "early"):
         path = restore("1.19.5", folder)
         (join_steps if kind == "joined" else as_an_early_release)(path)

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from msgspec.json import Decoder
 
-from opencode_rx.protocol.past import Info, PastTurn
+from opencode_rx.protocol.past import PastTurn
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v1.history import Stored, turns
 from opencode_rx.protocol.v1.shapes import Message, Part
 from opencode_rx.sources.database.tables import Rows
