@@ -46,10 +46,12 @@ def _rate(fields: dict[str, Any], name: str) -> Rate:
     if isinstance(cache, dict):  # 2.x writes `cache: {read, write}`
         del fields["cache"]
         fields |= {f"cache{key.lower()}": rate for key, rate in cache.items()}
-    for key in fields.keys() - _RATES:
-        raise OptionError(f"{name} has {key!r}, but the rates are {', '.join(_RATES.values())}.")
-    for key in {"input", "output"} - fields.keys():
-        raise OptionError(f"{name} has no `{key}`.")
+    for key in fields:
+        if key not in _RATES:
+            raise OptionError(f"{name} has {key!r}, but the rates are {', '.join(_RATES.values())}.")
+    for key in ("input", "output"):
+        if key not in fields:
+            raise OptionError(f"{name} has no `{key}`.")
     try:
         return Rate(**{_RATES[key]: _number(rate) for key, rate in fields.items()})
     except OptionError as error:

@@ -108,6 +108,7 @@ def test_copies_keep_their_subagents_and_endings_when_1xs_own_rows_are_gone(tmp_
     assert_invariants(copies)
     assert not of(copies, oc.WarningEvent)
     assert subagents(copies) == subagents(old)
+    assert sorted(endings(copies)) == sorted(endings(old))
     statuses = {row.id: row.status for row in oc.History(path).sessions() if row.id in roots}
     assert statuses == {result.session_id: result.status for result in of(old, oc.Result)}
 

@@ -74,6 +74,7 @@ class Stored(Wire):
     cost: float | None = None
     error: Problem | None = None
     status: str | None = None  # of a compaction
+    reason: str | None = None  # for a compaction
     summary: str = ""
     outcome: str | None = None  # of an idle
 
@@ -81,6 +82,11 @@ class Stored(Wire):
     def is_prompt(self) -> bool:
         """Whether this is a message to the model, from a person or from the server."""
         return self.type in ("user", "synthetic")
+
+    @property
+    def is_manual_compaction(self) -> bool:
+        """Whether this is a compaction that a person asked for, which is a turn of its own."""
+        return self.type == "compaction" and self.reason == "manual"
 
     @property
     def is_imported(self) -> bool:
@@ -175,7 +181,7 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
     for message in messages:
         if not (message.is_prompt or message.type in ("assistant", "compaction", "idle")):
             continue
-        if stopped and message.is_prompt:
+        if stopped and (message.is_prompt or message.is_manual_compaction):
             found[-1].add(None, Over(stopped))
             found[-1].ended = True
         if not found or found[-1].ended:
@@ -195,6 +201,8 @@ def turns(session: str, messages: list[Stored], created: int = 0) -> list[PastTu
             turn.ended = True
         elif message.type == "compaction":
             _compaction(turn, message)
+            if imported and message.is_manual_compaction and message.model is None:  # a copy has no `idle`
+                stopped = message.id
         else:
             _step(turn, message)
             stopped = message.id if message.is_final else None

@@ -1,7 +1,7 @@
 """Lists the sessions of OpenCode's database and sums their spend, without playing them.
 
-Playing a heavy history takes many seconds, most of it on text and tools. Spend is in the messages alone,
-so these reports read only those, by the same rules as the mapping.
+Playing a heavy history takes many seconds, most of it on text and tools. These reports read little but the
+spend that each message records, by the same rules as the mapping.
 """
 
 import os
