@@ -20,6 +20,7 @@ AREAS = (
     "collector",
     "engine",
     "web",
+    "overview",
 )
 ROWS = "from benchmarks.{} import rows\nfor row in rows(): print('|', ' | '.join(row), '|', flush=True)"
 
