@@ -6,7 +6,7 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx import operators as op
-from opencode_rx.client.run import undo
+from opencode_rx.client.run import losses
 from opencode_rx.testing import Stall, Step, assert_invariants, tools
 from tests.client.actions import repos
 from tests.client.actions.repos import FILES, files, git, shell
@@ -30,7 +30,7 @@ async def remembers(opencode, session, text):
 def disk(request, monkeypatch):
     """Whether the server's files can be read from this machine."""
     if request.param == "remote":
-        monkeypatch.setattr(undo, "_read", lambda file: None)
+        monkeypatch.setattr(losses, "_read", lambda file: None)
     return request.param
 
 
@@ -197,6 +197,19 @@ async def test_an_aborted_run_is_reverted(opencode, server, repo):
     assert [change.path for change in (await run).changes] == ["a.txt"]
     await run.revert()
     assert files(repo) == FILES
+
+
+async def test_a_file_that_an_aborted_run_has_renamed_is_not_lost(opencode, server, repo):
+    run = server.run(shell(opencode.model, "mv a.txt z.txt; echo started; sleep 60"))
+    async for event in run:
+        if isinstance(event, oc.ToolOutput) and event.output:
+            await run.abort()
+    if opencode.major == 1:
+        with pytest.raises(oc.RevertError, match=r"would delete z\.txt"):
+            await run.revert()
+    else:
+        await run.revert()
+        assert files(repo) == FILES
 
 
 async def test_runs_are_reverted_last_first_and_keep_what_a_person_did_between(opencode, server, repo):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from opencode_rx.client.api.catalog import Catalog, McpStatus
 from opencode_rx.client.api.http import segment
-from opencode_rx.client.api.v2.http import data
+from opencode_rx.client.api.v2.http import data, until_loaded
 from opencode_rx.client.api.v2.replies import AgentReply, ModelRef
 from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
@@ -98,8 +98,8 @@ class V2Catalog(Catalog):
         await self._http.request("DELETE", f"/api/experimental/mcp/{segment(name)}")
 
     async def _once_loaded(self, kind: type[T], path: str) -> T:
-        """Reads a list that is incomplete while a fresh directory loads. Listing agents waits for that."""
-        await self._http.request("GET", "/api/agent")
+        """Reads a list that is incomplete while a fresh directory loads."""
+        await until_loaded(self._http)
         return await data(self._http, kind, path)
 
 

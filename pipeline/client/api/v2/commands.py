@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import field
 
 from opencode_rx.client.api.commands import Commands
-from opencode_rx.client.api.v2.http import data
+from opencode_rx.client.api.v2.http import data, until_loaded
 from opencode_rx.client.inputs.commands import Command, Definition
 from opencode_rx.protocol.frames import Wire
 
@@ -54,7 +54,7 @@ class _Layer(Wire):
 
 class V2Commands(Commands):
     async def listed(self) -> list[Command]:
-        await self._http.request("GET", "/api/agent")  # this waits until a fresh directory has loaded
+        await until_loaded(self._http)
         commands = await data(self._http, list[_Command], "/api/command")
         return [Command(command.name, command.description or "") for command in commands]
 

@@ -17,7 +17,7 @@ from opencode_rx.protocol.v2.history import Stored, turns
 
 
 @define
-class Edited:
+class EditedTurn:
     """The files that one stored turn changed."""
 
     ids: set[str]  # of its messages
@@ -40,19 +40,19 @@ async def messages_back_to(http: Http, session: str, is_wanted: Callable[[Stored
     return found[::-1]
 
 
-def edited_turns(session: str, messages: list[Stored]) -> list[Edited]:
+def edited_turns(session: str, messages: list[Stored]) -> list[EditedTurn]:
     """Groups the messages of whole stretches, oldest first, into turns."""
     stretches: list[list[Stored]] = [[]]
     for message in messages:
         stretches[-1].append(message)
         if message.type == "idle":
             stretches.append([])
-    found: list[Edited] = []
+    found: list[EditedTurn] = []
     for stretch in stretches:
         prompt = next((message.id for message in stretch if message.type == "user"), None)
         files = {message.id: message.snapshot.files or () for message in stretch}
         members = [
-            Edited(turn.ids, {path for id in turn.ids for path in files[id]}, prompt)
+            EditedTurn(turn.ids, {path for id in turn.ids for path in files[id]}, prompt)
             for turn in turns(session, stretch)
         ]
         for member in members:
@@ -61,7 +61,7 @@ def edited_turns(session: str, messages: list[Stored]) -> list[Edited]:
     return found
 
 
-async def diffs_of(http: Http, session: str, turn: Edited, context: int | None) -> dict[str, Diff | None]:
+async def diffs_of(http: Http, session: str, turn: EditedTurn, context: int | None) -> dict[str, Diff | None]:
     """Returns each file's diff, or None where the server cannot tell this turn's part in it.
 
     A file that ended as it began is left out. With no `context`, a patch has the whole file.

@@ -64,6 +64,11 @@ async def data(
     return answer.data
 
 
+async def until_loaded(http: Http) -> None:
+    """Waits until a fresh directory has loaded. The list of agents waits for that, and others do not."""
+    await http.request("GET", "/api/agent")
+
+
 async def pages(
     http: Http, kind: type[T], path: str, first: int = LARGEST_PAGE, /, **query: Query
 ) -> AsyncGenerator[tuple[list[T], bool], None]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from opencode_rx.client.api.http import unless_missing
 from opencode_rx.client.api.permissions import Rules
-from opencode_rx.client.api.v2.http import data, pages, session_path
+from opencode_rx.client.api.v2.http import data, pages, session_path, until_loaded
 from opencode_rx.client.api.v2.replies import Location, SessionReply
 from opencode_rx.client.permissions import matching
 from opencode_rx.client.permissions.matching import OUTSIDE, Agent, Grant, Grants, Notice, Ruling
@@ -43,7 +43,7 @@ class V2Rules(Rules):
     actions = ACTIONS
 
     async def has_plugin(self) -> bool:
-        await self._http.request("GET", "/api/agent")  # this waits until a fresh directory has loaded
+        await until_loaded(self._http)
         plugins = await unless_missing(data(self._http, list[_Plugin], "/api/plugin")) or ()
         return any(each.id.startswith("opencode-rx") and each.state.status == "active" for each in plugins)
 

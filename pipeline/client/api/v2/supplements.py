@@ -8,7 +8,7 @@ from attrs import evolve
 
 from opencode_rx.client.api.http import Http, segment
 from opencode_rx.client.api.supplements import Supplement, Supplements
-from opencode_rx.client.api.v2.diffs import Edited, diffs_of, edited_turns, messages_back_to
+from opencode_rx.client.api.v2.diffs import EditedTurn, diffs_of, edited_turns, messages_back_to
 from opencode_rx.client.api.v2.http import data
 from opencode_rx.errors import ServerError
 from opencode_rx.protocol.control import Changes, Over, ShellOutput
@@ -42,7 +42,7 @@ class V2Supplements(Supplements):
         super().__init__(http, send)
         self._editing_step = Recent[str, str](_SESSIONS_KEPT)  # by session, in its open turn
         self._polls: dict[tuple[str, str], asyncio.Task[None]] = {}  # by session and call
-        self._last_read: list[Edited] = []  # it serves all the turns of a long snapshot
+        self._last_read: list[EditedTurn] = []  # it serves all the turns of a long snapshot
 
     def see(self, frame: Frame) -> Supplement | None:
         body = frame.body
@@ -79,7 +79,7 @@ class V2Supplements(Supplements):
                     return [Changes(changes, session_id=session)]
         return []
 
-    async def _turn_of(self, session: str, step: str, is_past: bool) -> Edited | None:
+    async def _turn_of(self, session: str, step: str, is_past: bool) -> EditedTurn | None:
         turns = self._last_read[:-1] if is_past else []  # the last turn may have gone on since it was read
         if not any(step in turn.ids for turn in turns):
             stored = await messages_back_to(self._http, session, lambda message: message.id == step)
