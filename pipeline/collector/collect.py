@@ -173,12 +173,16 @@ class _Collector:
     ) -> None:
         bookmark = bookmarks.setdefault(source.key, self._bookmark(source, source.key))
         saved = await bookmark.load() or await self._first_position(source, bookmarks)
-        log = None
+        start = starting_point(saved, self.since)
+        log = pruned = None
         if self.store:
+            pruned = await self.store.pruned_before()
             # Unmerged, so that `tail` gives back the deltas as they came.
             log = Log(self.store, self.stream, merge=False) if self.stream else Log(self.store, merge=False)
-        async with source.open(starting_point(saved, self.since)) as feed:
-            shift = Shift(feed, Recorder(log, bookmark), tell, once=self.once)
+        if pruned is not None and start and start is not saved and start.since < pruned:
+            tell("The store has been pruned, and what is older than that will not be brought in.")
+        async with source.open(start) as feed:
+            shift = Shift(feed, Recorder(log, bookmark, pruned), tell, once=self.once)
             origin = self.origin or (source.origin if isinstance(source, ServiceSource) else None)
             await shift.work(self.also, origin, redacting=self.redact)
 

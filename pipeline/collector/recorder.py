@@ -26,13 +26,15 @@ class Recorder:
     """A sink of events and checkpoints. With no `log` it only keeps track of the position.
 
     It keeps a failure in `error`, so that the collector can start again where `drain` would go on without it.
+    Events from before `pruned` are not stored: the log may have had them, and can no longer tell.
     """
 
-    def __init__(self, log: Log | None, bookmark: Bookmark) -> None:
+    def __init__(self, log: Log | None, bookmark: Bookmark, pruned: int | None) -> None:
         self.error: Exception | None = None
         self.stores = log is not None
         self._log = log
         self._bookmark = bookmark
+        self._pruned = pruned
         self._starts: dict[tuple[str, str], int] = {}  # of open turns and subagents, by root and session
 
     @property
@@ -59,8 +61,11 @@ class Recorder:
             await self._log.close()
 
     async def _record(self, events: Sequence[ev.Event]) -> None:
-        if self._log and events:
-            await self._log.write(events)
+        due = events
+        if self._pruned is not None:
+            due = [event for event in events if event.time is None or event.time >= self._pruned]
+        if self._log and due:
+            await self._log.write(due)
         for event in [event for event in events if type(event) in _BRACKETS]:
             root = event.root_session_id or ""
             match event:

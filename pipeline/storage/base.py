@@ -36,7 +36,7 @@ from opencode_rx.storage.checks import (
 from opencode_rx.storage.index.sessions import find_sessions, session_page
 from opencode_rx.storage.index.spend import all_calls, spend_rows
 from opencode_rx.storage.notify import listening
-from opencode_rx.storage.prune import Pruned, prune
+from opencode_rx.storage.prune import Pruned, prune, pruned_before
 from opencode_rx.storage.reading import Reader
 from opencode_rx.storage.types import PAGE, Append, Entry, Head, Record
 
@@ -215,6 +215,10 @@ class Store:
             await store.prune(timedelta(days=90))
         """
         return await prune(self.backend, to_millis(before))
+
+    async def pruned_before(self) -> int | None:
+        """Returns the latest time that events were pruned up to, in milliseconds, or None."""
+        return await self.backend.read_index(pruned_before)
 
     async def upgrade(self) -> None:
         """Brings a store of an earlier format up to date. The first append does so by itself.

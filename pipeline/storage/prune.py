@@ -12,9 +12,9 @@ from opencode_rx.storage.format1 import drop_state_record
 from opencode_rx.storage.index import keys
 from opencode_rx.storage.index.spend import calls_at, period
 from opencode_rx.storage.index.state import decode_session
-from opencode_rx.storage.index.table import IndexTable, just_after, under
+from opencode_rx.storage.index.table import IndexTable, IndexWork, just_after, under
 from opencode_rx.storage.index.update import Change
-from opencode_rx.storage.types import PAGE
+from opencode_rx.storage.types import PAGE, now
 
 _STEP = 1000
 _AT_ONCE = 20  # streams, each of which holds a page in memory
@@ -50,6 +50,18 @@ async def prune(backend: Backend, before: int) -> Pruned:
     return Pruned(events, streams, sessions, calls)
 
 
+async def pruned_before(table: IndexTable) -> int | None:
+    """Returns the latest time that events were pruned up to, or None if none ever were."""
+    found = await table.get([keys.PRUNED])
+    return int(found[keys.PRUNED]) if found else None
+
+
+async def _note_prune(before: int, table: IndexTable) -> None:
+    known = await pruned_before(table)
+    if known is None or known < before:
+        await table.write({keys.PRUNED: str(before)})
+
+
 async def _prune_calls(before: int, table: IndexTable) -> int:
     calls = await calls_at(await table.scan(*period("time", None, before), _STEP), table)
     change = Change(table)
@@ -74,16 +86,17 @@ async def _prune_sessions(before: int, low: str, table: IndexTable) -> tuple[lis
 
 async def _prune_logs(backend: Backend, before: int) -> tuple[int, int]:
     events = streams = 0
+    prune_log = partial(_prune_log, backend, before, partial(_note_prune, min(before, now())))
     names = list(await backend.streams("", None, _AT_ONCE))
     while names:
-        for dropped, emptied in await asyncio.gather(*[_prune_log(backend, name, before) for name in names]):
+        for dropped, emptied in await asyncio.gather(*map(prune_log, names)):
             events += dropped
             streams += emptied
         names = list(await backend.streams("", names[-1], _AT_ONCE))
     return events, streams
 
 
-async def _prune_log(backend: Backend, stream: str, before: int) -> tuple[int, bool]:
+async def _prune_log(backend: Backend, before: int, note: IndexWork[None], stream: str) -> tuple[int, bool]:
     """Drops the old events at a stream's start. Returns how many, and whether that was all of it."""
     dropped = after = 0
     limit = 1  # most streams need only a look at their first event
@@ -95,6 +108,8 @@ async def _prune_log(backend: Backend, stream: str, before: int) -> tuple[int, b
         after += len(ahead)
         # Events with no time go with the old events around them, and stay if there are none.
         if ahead and (dropped or any(time is not None for time in ahead)):
+            # The marks go with their events, so only the note keeps a collector from storing them again.
+            await backend.write_index(note)
             await backend.trim(stream, after + 1)
             dropped += after + 1 - head.first
             if after == head.last:

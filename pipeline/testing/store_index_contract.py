@@ -178,6 +178,7 @@ class IndexContract:
         await store.append("timeless", [ev.Custom(Scope(), None, "note")])
         await store.append("deleted", _turn("deleted", new))
         await store.delete_stream("deleted")
+        assert await store.pruned_before() is None
         assert await store.prune(new) == Pruned(events=8, streams=1, sessions=1, calls=2)
         assert await store.streams() == {"both": Head(5, 8, "open"), "timeless": Head(1, 1, "open")}
         assert (await store.head("old"), await store.head("deleted")) == (Head(5, 4, "deleted"), Head())
@@ -186,3 +187,5 @@ class IndexContract:
         assert await _cost(store) == 2.0
         assert await store.prune(new) == Pruned(0, 0, 0, 0)
         assert await store.head("old") == Head()
+        await store.prune(old)
+        assert await store.pruned_before() == new

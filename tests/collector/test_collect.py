@@ -330,3 +330,20 @@ async def test_with_no_bookmark_it_resumes_after_what_the_store_has_from_that_se
 async def test_a_bad_option_is_refused(urls, options, says):
     with pytest.raises(oc.OptionError, match=says):
         await oc.collect(None, *urls, **options)
+
+
+@pytest.mark.parametrize("major", [1, 2])
+async def test_what_was_pruned_is_not_stored_or_billed_again(major):
+    old, new = sessions(major, 2)
+    async with FakeServer(major) as fake, stores.Memory() as store:
+        publish(fake, [old])
+        await oc.collect(store, fake.url, since=0, once=True)
+        await store.prune(1_700_000_000_000 + HOUR // 2)
+        publish(fake, [new])
+        news = []
+        for origin in (None, "one with no bookmark"):
+            await oc.collect(store, fake.url, since=0, once=True, origin=origin, on_news=news.append)
+        assert list(await store.streams()) == [new.session_id]
+        assert {call.root_session_id for call in await store.usage()} == {new.session_id}
+        await assert_stored(store, [new])
+        assert sum("pruned" in line for line in news) == 1

@@ -7,11 +7,13 @@ call/CALL                           the `usage` event of each model call
 time/TIME/CALL                      the calls in order of time
 hour/HOUR/[model,origin]            spend, summed by the hour
 detail/HOUR/[model,origin,...]      the same, split by session and subagent too
+pruned                              the latest time that events were pruned up to
 """
 
 from opencode_rx.events.rows import escaped, sortable_number
 
 HOUR_MS = 3_600_000
+PRUNED = "pruned"
 
 
 def session(session_id: str) -> str:
