@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,9 +12,11 @@ import click
 from opencode_rx import UserInputRequest, launch, sinks, stores
 from opencode_rx.cli.turn import play
 from opencode_rx.rx.shutdown import before_sigterm
-from opencode_rx.testing import ScriptedModel, Step, Tokens, offline, scripted_server, tools
+from opencode_rx.testing import Request, ScriptedModel, Step, Tokens, offline, scripted_server, tools
 
 _PROMPT = "The check fails. Find out why, and fix it."
+_READ_BRIEF = "Read total.sh, and say what is wrong with it."
+_CHECK_BRIEF = "Run check.sh, and say how it fails."
 _FILES = {
     "total.sh": "echo $(($1 + $2))  # price, quantity\n",
     "check.sh": 'total=$(sh total.sh 4 3)\necho "3 items at 4 come to $total"\ntest "$total" = 12\n',
@@ -44,13 +47,14 @@ async def _serve(binary: str | None, port: int) -> int:
     from opencode_rx.engine import ASK_FIRST, Engine, Turn
 
     class Again(ReportingHost):
-        """Puts the bug back and starts the script over, whatever the message says."""
+        """Puts the bug back before each turn, since the script starts over whatever the message says."""
 
-        async def prompt(self, turn: Turn) -> tuple[str, tuple[()]]:
-            _lay_out(Path(project))
-            return f"{turn.message} {_script(model, Path(project).resolve(), delay=0.05)}", ()
+        async def before_prompt(self, turn: Turn) -> None:
+            _lay_out(project)
 
-    with before_sigterm(), TemporaryDirectory() as home, TemporaryDirectory() as project:
+    with before_sigterm(), TemporaryDirectory() as home, TemporaryDirectory() as scratch:
+        project = Path(scratch, "shop").resolve()
+        project.mkdir()
         async with (
             ScriptedModel() as model,
             launch(
@@ -59,6 +63,7 @@ async def _serve(binary: str | None, port: int) -> int:
             stores.open("memory://") as store,
             Engine(store, Again(server)) as engine,
         ):
+            _rehearse(model, project, delay=0.05)
             for events in made_up_sessions():
                 await store.append("made-up history", events)
             run = await engine.send(OWNER, _PROMPT)
@@ -78,9 +83,9 @@ async def _show(binary: str | None) -> int:
         async with scripted_server(binary) as opencode:
             _lay_out(opencode.directory)
             delay = 0.05 if sys.stdout.isatty() else 0
-            marker = _script(opencode.model, opencode.directory, delay, name="demo")
+            _rehearse(opencode.model, opencode.directory, delay)
             click.echo("A real OpenCode in a scratch folder. The model is scripted, and nothing is charged.")
-            return await play(opencode.server, f"{_PROMPT} {marker}", sinks.Console(), on_question=_first)
+            return await play(opencode.server, _PROMPT, sinks.Console(), on_question=_first)
 
 
 def _first(ask: UserInputRequest) -> dict[str, str]:
@@ -88,40 +93,59 @@ def _first(ask: UserInputRequest) -> dict[str, str]:
     return {question.id: question.options[0].value for question in ask.questions}
 
 
-def _script(model: ScriptedModel, project: Path, delay: float, name: str | None = None) -> str:
-    """Gives the model its part, and returns the marker that a prompt needs to start it."""
+def _rehearse(model: ScriptedModel, project: Path, delay: float) -> None:
+    """Has the model answer each prompt with its script.
+
+    `model.script` would need a marker in each prompt, which the person who watches would see.
+    """
+    playing: dict[str | None, Iterator[Step]] = {}  # by session
+    latest: dict[str | None, Request] = {}
+
+    def answer(request: Request) -> Step:
+        session = request.session_id
+        latest[session] = request
+        if request.prompt:
+            playing[session] = _script(request.prompt, project, delay, lambda: latest[session].last)
+        return next(playing[session])
+
+    model.unscripted = answer
+    model.title = Step("Fix the failing check", usage=Tokens(500, 5))
+
+
+def _script(prompt: str, project: Path, delay: float, last_result: Callable[[], str]) -> Iterator[Step]:
+    """Yields the steps that answer a prompt: a subagent's brief, or anything else."""
     step = partial(Step, delay=delay, usage=Tokens(6200, 140, cache_read=4800))
-    read = model.script(
-        step("I will start with the script that computes the total.", tools.read(project / "total.sh")),
-        step("total.sh adds the price to the quantity, where it should multiply them."),
+    total = project / "total.sh"
+    if _READ_BRIEF in prompt:
+        yield step("I will start with the script that computes the total.", tools.read(total))
+        yield step("total.sh adds the price to the quantity, where it should multiply them.")
+        return
+    if _CHECK_BRIEF in prompt:
+        yield step("Running the check, to see how it fails.", _CHECK)
+        yield step("The check expects 12 for three items at 4 each, and gets 7.")
+        return
+
+    yield step(
+        "I will make a plan first.", _progress(0), reasoning="The cause is in the code or in the check."
     )
-    check = model.script(
-        step("Running the check, to see how it fails.", _CHECK),
-        step("The check expects 12 for three items at 4 each, and gets 7."),
+    yield step(
+        "Two subagents can look into it at once.",
+        tools.subagent(_READ_BRIEF, agent="explore", description="Read the code"),
+        tools.subagent(_CHECK_BRIEF, description="Run the check"),
     )
-    fix = step("", _progress(2), tools.edit(project / "total.sh", "$1 + $2", "$1 * $2"))
-    again = step("Now the check again.", _CHECK)
-    leave = step("I changed nothing. To fix it yourself, replace + with * in total.sh.")
-    return model.script(
-        step(
-            "I will make a plan first.", _progress(0), reasoning="The cause is in the code or in the check."
-        ),
-        step(
-            "Two subagents can look into it at once.",
-            tools.subagent(read, agent="explore", description="Read the code"),
-            tools.subagent(check, description="Run the check"),
-        ),
-        step(
-            "They agree: the total is a sum, and should be a product.",
-            _progress(1),
-            tools.question("What shall I do about it?", "Fix it", "Only explain"),
-        ),
-        lambda request: fix if "Fix it" in request.last else leave,
-        lambda _: again if "*" in (project / "total.sh").read_text() else leave,
-        step("", _progress(3)),
-        step("Fixed: total.sh now multiplies the price by the quantity, and the check passes."),
-        name=name,
+    yield step(
+        "They agree: the total is a sum, and should be a product.",
+        _progress(1),
+        tools.question("What shall I do about it?", "Fix it", "Only explain"),
     )
+    if "Fix it" in last_result():
+        yield step("", _progress(2), tools.edit(total, "$1 + $2", "$1 * $2"))
+    if "*" not in total.read_text():  # the person chose not to, or rejected the edit
+        yield step("I changed nothing. To fix it yourself, replace + with * in total.sh.")
+        return
+    yield step("Now the check again.", _CHECK)
+    yield step("", _progress(3))
+    yield step("Fixed: total.sh now multiplies the price by the quantity, and the check passes.")
 
 
 def _progress(done: int) -> tools.ToolCall:

@@ -18,6 +18,7 @@ async def test_with_no_terminal_it_shows_everything_asks_nothing_and_leaves_noth
     assert "3 items at 4 come to 7" in done.out and "3 items at 4 come to 12" in done.out
     assert re.search(r"\n✓ completed · [\d,]+ tokens · \$0\.\d+ · .+\n$", done.out)
     assert done.out.count("> The check fails.") == 1
+    assert "[[" not in done.out  # a script's marker
     assert list(tmp_path.iterdir()) == []
 
 
