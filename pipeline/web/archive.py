@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import aclosing
 from functools import partial
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
+from zlib import crc32
 
 import reactivex
 from attrs import asdict
@@ -69,13 +71,23 @@ class StoreArchive(Archive):
         return await self._store.spend(**asdict(query, recurse=False))
 
     async def events(self, session: SessionRow, after: str | None) -> Excerpt:
-        """Reads the session's logs one after another. A cursor is a log's index and a place in that log."""
+        """Reads the session's logs one after another.
+
+        A cursor is a checksum of the names of the logs so far, and a place in the last of them. An index
+        would point into another log once an earlier one is deleted.
+        """
         # A stream named after the session is a collector's, and has it all. Other logs would repeat it.
         logs = [log for log in session.logs if log[0] == session.id] or session.logs
-        index, place = _numbers(after) if after else (0, 0)
+        if not logs:
+            return Excerpt([], "", more=False)
+        checksums = list(accumulate(logs, lambda so_far, log: crc32(log[0].encode(), so_far), initial=0))[1:]
+        checksum, place = _numbers(after) if after else (checksums[0], 0)
+        if checksum not in checksums:
+            raise CursorError("The session's logs have changed.")
+        index = checksums.index(checksum)
         events: list[Event] = []
         budget = EXCERPT
-        while index < len(logs):
+        while True:
             stream, start = logs[index]
             oldest = (await self._store.head(stream)).first
             place = max(place, start, oldest - 1)  # retention may have taken the beginning
@@ -85,11 +97,10 @@ class StoreArchive(Archive):
                     place = page[-1].seq
                     budget -= len(page)
                     if budget <= 0:
-                        return Excerpt(events, f"{index}.{place}", more=True)
+                        return Excerpt(events, f"{checksums[index]}.{place}", more=True)
             if index == len(logs) - 1:
-                break
+                return Excerpt(events, f"{checksums[index]}.{place}", more=False)
             index, place = index + 1, 0
-        return Excerpt(events, f"{index}.{place}", more=False)
 
 
 class HistoryArchive(Archive):

@@ -24,6 +24,8 @@ export function message({ text, files }) {
   return h("div.message", {}, text && h("p.prompt", { dir: "auto" }, text), attached);
 }
 
+const working = () => [h("span.pulse"), "Working"];
+
 export class Turn {
   usages = [];
   result = null;
@@ -34,7 +36,8 @@ export class Turn {
   #prompt = h("div.asked");
   #prompted = false;
   #todos = new Todos();
-  #status = h("p.status", {}, h("span.pulse"), "Working");
+  #closing = []; // what the result adds above the status
+  #status = h("p.status", {}, working());
   #began = null;
   #model = null;
 
@@ -60,7 +63,7 @@ export class Turn {
       case "user_message":
         return task || this.#userMessage(event); // a subagent's brief is in the input of its call
       case "step_started":
-        return task || (this.#model = event.model);
+        return task || this.#step(event);
       case "text_delta":
       case "thinking":
         return activity.write(event);
@@ -119,6 +122,16 @@ export class Turn {
     return this.#activities.get(task);
   }
 
+  /** A step after the ending shows that the ending was a guess, by a reader that had lost sight of the turn. */
+  #step({ model }) {
+    this.#model = model;
+    if (!["failed", "unfinished"].includes(this.result?.status)) return;
+    this.result = null;
+    for (const element of this.#closing.splice(0)) element.remove();
+    delete this.element.dataset.status;
+    fill(this.#status, working());
+  }
+
   #userMessage(event) {
     if (event.synthetic) return;
     if (this.#prompted) this.#root.add(message(event));
@@ -139,6 +152,7 @@ export class Turn {
     this.#components.set(id, element);
   }
 
+  /** Shows how the turn ended. A second result replaces the first, which was a guess. */
   #end(result) {
     const { status, usage, error, background = [], changes, value, truncated, duration_ms } = result;
     const [state, words] = ENDINGS[status];
@@ -147,13 +161,14 @@ export class Turn {
     for (const id of this.asks.waiting) this.asks.close(id, { decision: "unanswered" });
     for (const [task, activity] of this.#activities) if (!background.includes(task)) activity.stop(background);
     this.element.dataset.status = status;
-    const closing = [
+    for (const element of this.#closing) element.remove();
+    this.#closing = [
       value !== null && value !== undefined && h("pre.output", {}, asText(value)),
       changes?.length > 0 && changedFiles(changes),
       truncated && h("p.note", {}, "The answer is cut short, because the model reached its output limit."),
       status === "failed" && error && !truncated && h("p.failure", {}, error.message),
-    ];
-    this.#status.before(...closing.filter(Boolean));
+    ].filter(Boolean);
+    this.#status.before(...this.#closing);
     const facts = [moment(this.#began), duration(duration_ms), this.#model, spend(this.usages)];
     const details = h("span", {}, h("span.name", {}, words), facts.map((fact) => fact && ` · ${fact}`));
     fill(this.#status, [icon(state, ""), details]);

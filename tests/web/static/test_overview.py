@@ -108,6 +108,38 @@ async def test_a_long_session_has_its_whole_cost_its_first_turn_and_its_next(ser
     await ended(page, count=61)
 
 
+def story(number):
+    """Returns a turn's start, the guessed ending of a reader that lost it, and its true rest."""
+    scope, id, when = oc.Scope("s", "s"), f"turn-{number}", number * 1000
+    start = [oc.TurnStarted(scope, when, None, id), oc.UserMessage(scope, when, id, f"Prompt {number}")]
+    guess = [oc.Result(scope, when + 1, "failed", error=oc.Failure("server_gone", "Lost"), turn_id=id)]
+    rest = [
+        oc.StepStarted(scope, when + 2, id, None, None),
+        oc.TextDelta(scope, when + 2, f"Reply {number}", id, 0),
+        oc.AssistantMessage(scope, when + 3, id, None, ()),
+        oc.Result(scope, when + 3, "completed", turn_id=id),
+    ]
+    return start, guess, rest
+
+
+@pytest.mark.parametrize("live", [False, True])
+async def test_turns_stand_in_order_of_time_once_each_and_with_their_true_ending(service, store, visit, live):
+    (old, _, old_rest), (lost, guess, found), (new, _, new_rest) = map(story, [1, 2, 3])
+    await store.append("team", [*lost, *guess, *new])
+    page = await visit(service, "token=ada&session=s")
+    await ended(page, "failed")
+    await store.append("team", [*old, *old_rest, *found, *new_rest])
+    await store.append("another", [*old, *old_rest])
+    await store.append("another", story(4)[0] + story(4)[2])
+    if not live:
+        await page.reload()
+    await expect(page.locator(".prompt")).to_have_text([f"Prompt {number}" for number in (1, 2, 3, 4)])
+    await ended(page, count=4)
+    for number, shown in enumerate(await page.locator(".turn").all(), 1):
+        await expect(shown.locator(".text")).to_have_text([f"Reply {number}"])
+    await expect(page.locator(".failure")).to_have_count(0)
+
+
 async def test_a_real_turn_has_a_timeline_of_its_steps_tools_and_subagents(opencode, store, visit):
     child = opencode.model.script(Step("", tools.shell("sleep 0.3")), "Slept")
     prompt = opencode.model.script(Step("", tools.subagent(child, description="Rest")), "Done")

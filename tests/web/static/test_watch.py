@@ -11,9 +11,9 @@ from tests.web.static.page import button, ended, replies, watching
 A, B = oc.Scope("a", "a"), oc.Scope("b", "b")
 
 
-def spent(scope, call, tokens, cost):
+def spent(scope, call, tokens, cost, time=1):
     usage = oc.Usage(tokens, 0, cost_usd=cost, complete=cost is not None)
-    return oc.UsageEvent(scope, 1, call, "step", None, usage)
+    return oc.UsageEvent(scope, time, call, "step", None, usage)
 
 
 async def test_a_watched_stream_is_shown_live_and_read_only(service, store, visit):
@@ -42,7 +42,7 @@ async def test_a_stream_loads_once_it_exists_even_if_its_first_requests_fail(ser
 
 
 async def test_each_turn_has_its_own_todos_ending_and_cost(service, store, visit):
-    done = spent(A, "2", 20, 0.02)
+    done = spent(A, "2", 20, 0.02, time=2)
     page = await watching(
         visit,
         service,
