@@ -39,12 +39,13 @@ from opencode_rx.engine.types import (
     Run,
     Thread,
 )
-from opencode_rx.errors import CursorError, OptionError
+from opencode_rx.errors import CursorError, OptionError, ServerError
 from opencode_rx.events.types import Result
 from opencode_rx.storage.base import Store
 from opencode_rx.storage.types import Entry
 
 T = TypeVar("T")
+_ANSWER_WITHIN = 5  # seconds
 _WIND_DOWN = 10  # seconds for the turns to stop, when an engine on a private store closes
 
 
@@ -232,6 +233,18 @@ class Engine:
             await self._change(
                 actor, run.thread_id, partial(transitions.stop, run_id=run_id, why="cancelled")
             )
+
+    async def is_answering(self, actor: Actor, run_id: str) -> bool:
+        """Returns False if the run is under way, and its OpenCode gives no answer within a few seconds."""
+        if (await self.run(actor, run_id)).status != "running":
+            return True
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN):
+                place = await self._services.host.place(actor)
+                await place.server.busy()
+        except (ServerError, TimeoutError):
+            return False
+        return True
 
     async def live_runs(self, actor: Actor | None = None) -> list[Run]:
         """Lists the runs that are under way in all processes: the actor's, or everyone's."""

@@ -1,6 +1,7 @@
 """What a route is given: the request, the actor who sent it, and the engine or store to act on."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from attrs import frozen
@@ -13,8 +14,15 @@ from opencode_rx.web.messages import Request
 
 T = TypeVar("T")
 
-MayWatch = Callable[[Actor, str], bool]
-MayView = Callable[[Actor], bool]
+MayWatch = Callable[[Actor, str], bool | Awaitable[bool]]
+MayView = Callable[[Actor], bool | Awaitable[bool]]
+
+
+async def awaited(answer: T | Awaitable[T]) -> T:
+    """Returns the answer of an application's function, which may be async. A coroutine would count as yes."""
+    if inspect.isawaitable(answer):
+        return await answer
+    return answer
 
 
 @frozen

@@ -1,7 +1,6 @@
 """The service, whichever web framework carries it: the table of routes, and who may call them."""
 
 import hmac
-import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -14,7 +13,7 @@ from opencode_rx.storage.base import Store
 from opencode_rx.stores.memory import Memory
 from opencode_rx.web import refusals
 from opencode_rx.web.archive import Archive, HistoryArchive, StoreArchive
-from opencode_rx.web.call import Call, MayView, MayWatch
+from opencode_rx.web.call import Call, MayView, MayWatch, awaited
 from opencode_rx.web.messages import EventStream, Request, Response
 from opencode_rx.web.routes import ag_ui, ai_sdk, asks, page, runs, sessions, streams, threads, tools
 
@@ -28,6 +27,7 @@ ENGINE_ROUTES: list[tuple[str, str, Route]] = [
     ("POST", "/chat", runs.send),
     ("GET", "/chat/{run}", runs.show),
     ("GET", "/chat/{run}/stream", runs.resume),
+    ("GET", "/chat/{run}/health", runs.health),
     ("POST", "/chat/{run}/cancel", runs.cancel),
     ("GET", "/asks", asks.index),
     ("POST", "/tool-call/approve", asks.approve),
@@ -113,14 +113,12 @@ class Service:
         if _may_be_forged(request):
             message = "A POST from another origin needs Content-Type: application/json."
             return refusals.refusal("cross_site", message)
-        actor = self._identify(request.native)
-        if inspect.isawaitable(actor):
-            actor = await actor
+        actor = await awaited(self._identify(request.native))
         if actor is None:
             return refusals.refusal("unauthorized", "The request's credentials are missing or wrong.")
         if not isinstance(actor, Actor):
             raise OptionError(f"The actor function returns an Actor or None, not a {type(actor).__name__}.")
-        archive = self._archive if self._may_view and self._may_view(actor) else None
+        archive = self._archive if self._may_view and await awaited(self._may_view(actor)) else None
         return await route(Call(request, actor, self._store, self._may_watch, archive, self._engine))
 
 

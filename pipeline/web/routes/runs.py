@@ -62,6 +62,11 @@ async def show(call: Call) -> Response:
     return json(public.run(await call.engine.run(call.actor, call["run"])))
 
 
+async def health(call: Call) -> Response:
+    """Says whether the OpenCode that works on a run still answers."""
+    return json({"answering": await call.engine.is_answering(call.actor, call["run"])})
+
+
 async def cancel(call: Call) -> Response:
     """Stops a run, or takes it out of the queue."""
     await call.engine.cancel(call.actor, call["run"])

@@ -11,7 +11,7 @@ from opencode_rx.engine.state.tables import name as engine_name
 from opencode_rx.errors import CursorError, OptionError
 from opencode_rx.storage.types import Head
 from opencode_rx.web import sse
-from opencode_rx.web.call import Call
+from opencode_rx.web.call import Call, awaited
 from opencode_rx.web.messages import EventStream, Response, json
 
 _RUN_LOGS = engine_name("")  # how the names of the engine's own streams begin
@@ -43,11 +43,11 @@ async def follow(call: Call) -> EventStream:
     return EventStream(sse.frames(call.store.pages(name, after, follow=call.follows())))
 
 
-def visible(call: Call, name: str) -> bool:
+async def _is_visible(call: Call, name: str) -> bool:
     """Says whether the actor may watch a stream. A run's log is its actor's alone, and never watched."""
     if call.may_watch is None or name.startswith(_RUN_LOGS):
         return False
-    return bool(call.may_watch(call.actor, name))
+    return bool(await awaited(call.may_watch(call.actor, name)))
 
 
 async def _list(call: Call, after: str | None, limit: int | None) -> Mapping[str, Head | None]:
@@ -58,7 +58,7 @@ async def _list(call: Call, after: str | None, limit: int | None) -> Mapping[str
             page = await call.store.streams(after=after, limit=_PAGE)
         except OptionError:
             raise Invalid("`after` takes the name of a stream.") from None
-        found += [(name, head) for name, head in page.items() if visible(call, name)]
+        found += [(name, head) for name, head in page.items() if await _is_visible(call, name)]
         if len(page) < _PAGE:
             break
         after = max(page)
@@ -69,7 +69,7 @@ async def _list(call: Call, after: str | None, limit: int | None) -> Mapping[str
 
 async def _head(call: Call, name: str) -> Head | None:
     """Returns where a stream stands, or None if the actor can see no such stream."""
-    if visible(call, name):
+    if await _is_visible(call, name):
         with suppress(OptionError):  # no stream can have that name
             head = await call.store.head(name)
             if head.state in ("open", "ended"):

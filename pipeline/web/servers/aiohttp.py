@@ -27,10 +27,12 @@ def application(
 ) -> web.Application:
     """Returns the routes and the page as an aiohttp application, to mount under any prefix.
 
-    `actor` takes a request and returns the `Actor` who sent it, or None to refuse it. It may be async.
+    `actor` takes a request and returns the `Actor` who sent it, or None to refuse it.
     `may_watch(actor, name)` says who may read a stream that something other than the engine writes to the
     store. `may_view(actor)` says who may see the overview, which has everyone's sessions and spend. By
-    default nobody may do either. On a store or a `History` in place of an engine, the service is read-only.
+    default nobody may do either. Each of the three functions may be async.
+
+    On a store or a `History` in place of an engine, the service is read-only.
 
     Example:
         app.add_subapp("/agent", application(engine, actor))

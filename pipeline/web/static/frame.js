@@ -13,6 +13,7 @@ export function clear() {
   for (const id of ["rename", "delete", "stop", "queue", "composer"]) $(id).hidden = true;
   $("transcript").className = "column";
   fill($("transcript"), []);
+  $("stalled").textContent = "";
   showCost("");
   stickToEnd();
 }

@@ -13,6 +13,7 @@ import { Subagents } from "./subagents.js";
 import { Turn, message } from "./turn.js";
 
 const AT_ONCE = 20; // turns; earlier ones are read when they are asked for
+const QUIET = 5000; // ms without an event, after which the service is asked whether OpenCode still answers
 // After these events, the thread has a new status or cost.
 const NEWS = ["approval_requested", "approval_settled", "user_input_request", "user_input_settled", "usage", "result"];
 
@@ -22,6 +23,8 @@ export class Thread {
   #signal;
   #refresh;
   #thread = { runs: [], queue: [] };
+  #quietSince = Date.now();
+  #checking = false; // whether a question about OpenCode's health is under way
   #turns = new Map(); // by run id
   #subagents = new Subagents();
   #welcome = notice("What shall we work on?", "OpenCode does the work. You see each step, and decide when it asks.");
@@ -67,7 +70,23 @@ export class Thread {
     this.#showRuns();
     this.#showUnsent();
     this.#showRegenerate();
+    this.#checkHealth().catch(complain); // it can take seconds, which must not hold up the next refresh
     await this.#closeSettledAsks();
+  }
+
+  /** Warns if the turn is quiet because OpenCode is frozen or out of reach. */
+  async #checkHealth() {
+    const run = this.#thread.active_run_id;
+    if (!run) $("stalled").textContent = "";
+    if (!run || this.#checking || Date.now() - this.#quietSince < QUIET) return;
+    this.#checking = true;
+    try {
+      const { answering } = await get(`chat/${run}/health`, this.#signal);
+      $("stalled").textContent = answering ? "" : "OpenCode is not answering. Waiting for it…";
+    } finally {
+      this.#checking = false;
+      this.#quietSince = Date.now();
+    }
   }
 
   /** Shows the runs from the first that has a turn already, and `more` before it. At first, the last few. */
@@ -102,6 +121,7 @@ export class Thread {
     this.#turns.set(run.id, turn);
     const take = (event) => {
       turn.take(event);
+      this.#quietSince = Date.now();
       if (event.type === "result") this.#showRegenerate();
       if (run.status === "running" && NEWS.includes(event.type)) this.#refresh();
     };

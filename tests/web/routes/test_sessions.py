@@ -62,6 +62,18 @@ async def test_only_those_whom_the_application_names_see_it(in_memory):
     assert await in_memory.root.refusal("GET", "/sessions/other") == (404, "not_found")
 
 
+async def test_an_async_function_can_refuse_too(store):
+    async def may(actor, stream=None):
+        return admins(actor)
+
+    await store.append("a", turn("a"))
+    async with serving(store, may_view=may, may_watch=may) as service:
+        assert await service.ada.refusal("GET", "/sessions") == (403, "forbidden")
+        assert await service.ada.ok("GET", "/streams") == []
+        assert len((await service.root.ok("GET", "/sessions"))["sessions"]) == 1
+        assert len(await service.root.ok("GET", "/streams")) == 1
+
+
 @pytest.mark.parametrize(
     "path",
     [
@@ -100,6 +112,17 @@ async def test_a_session_is_read_whole_from_logs_that_it_shares_and_then_followe
     await store.append("second", turn("a", 2))
     await store.append("third", turn("a", 3))
     assert prompts((await read_on(service.root, "a", cursor))[0]) == ["Prompt a-2", "Prompt a-3"]
+
+
+async def test_a_cursor_is_refused_once_it_would_point_into_another_log(service):
+    store = service.engine
+    for number, stream in enumerate(["first", "second"]):
+        await store.append(stream, turn("a", number))
+    _, cursor = await read_on(service.root, "a")
+    await store.delete_stream("first")
+    await store.append("third", turn("a", 2))
+    assert await service.root.refusal("GET", f"/sessions/a?after={cursor}") == (410, "bad_cursor")
+    assert prompts((await read_on(service.root, "a"))[0]) == ["Prompt a-1", "Prompt a-2"]
 
 
 async def test_a_session_that_is_in_two_logs_is_shown_once(service):

@@ -1,14 +1,17 @@
 """The page's token, and its warning about the connection."""
 
 import asyncio
+import os
+import signal
 
 import pytest
 from playwright.async_api import expect
 
 from opencode_rx.engine import Actor
+from opencode_rx.testing import Stall, Step, tools
 from opencode_rx.web import bearer
 from tests.web.service import serving
-from tests.web.static.page import button
+from tests.web.static.page import button, ended, say
 
 
 @pytest.mark.parametrize(
@@ -42,3 +45,21 @@ async def test_a_frozen_server_gives_a_warning_until_it_answers_again(service, v
         await expect(page.get_by_role("alert")).to_contain_text("not answering")
         thawed.set()
         await expect(page.get_by_role("alert")).to_be_hidden()
+
+
+async def test_a_frozen_opencode_gives_a_warning_until_it_answers_again(real, opencode, visit):
+    page = await visit(real)
+    stall = Stall()
+    await say(page, opencode.model.script(Step("", tools.shell("echo $PPID")), Step([stall, "Done"])))
+    await button(page, "Approve").click()
+    await stall.reached()
+    [output] = [text for request in opencode.model.requests for text in request.texts("tool")]
+    pid = int(output.split()[0])  # OpenCode is the shell's parent
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        await expect(page.get_by_role("alert")).to_contain_text("OpenCode is not answering")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    stall.release()
+    await ended(page)
+    await expect(page.get_by_role("alert")).to_be_hidden()
