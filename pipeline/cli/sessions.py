@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 import opencode_rx as oc
 from opencode_rx.cli import tables
+from opencode_rx.cli.storing import store_or_history_option
 from opencode_rx.events.rows import SessionRow
 
 _PAGE = 1000
@@ -17,7 +18,7 @@ _TITLE_WIDTH = 60
 
 @click.command()
 @click.option("--url", metavar="URL", help="Ask this running server.")
-@click.option("--store", metavar="URL", envvar="OPENCODE_RX_STORE", show_envvar=True, help="Read this store.")
+@store_or_history_option
 @click.option("--json", "as_json", is_flag=True, help="One session a line, and nothing else.")
 @click.pass_context
 def sessions(context: click.Context, url: str | None, store: str | None, as_json: bool) -> None:

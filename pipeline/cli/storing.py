@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from opencode_rx import operators as op, sinks, stores
+from opencode_rx import sinks, stores
 
 if TYPE_CHECKING:  # the commands that only read need none of these at run time, and start faster without
     from opencode_rx.events.types import Event
@@ -18,25 +19,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 STORE_URLS = "sqlite:///FILE, redis://HOST or rediss://HOST"
 _UNREDACTED = "opencode_rx.unredacted"
 
-source_option = click.option(
-    "--store",
-    metavar="URL",
-    required=True,
-    envvar="OPENCODE_RX_STORE",
-    show_envvar=True,
-    help=f"{STORE_URLS}.",
-)
+_store_option = partial(click.option, "--store", metavar="URL", envvar="OPENCODE_RX_STORE", show_envvar=True)
+source_option = _store_option(required=True, help=f"{STORE_URLS}.")
+store_or_history_option = _store_option(help=f"{STORE_URLS}. [default: this machine's OpenCode history]")
 
 
 def store_options(command: F) -> F:
     """Gives a command the parameters `store` and `stream`, and the flag that `redacting` reads."""
-    store = click.option(
-        "--store",
-        metavar="URL",
-        envvar="OPENCODE_RX_STORE",
-        show_envvar=True,
-        help=f"Also write the events to {STORE_URLS}.",
-    )
+    store = _store_option(help=f"Also write the events to {STORE_URLS}.")
     stream = click.option("--stream", metavar="NAME", help="The store's stream. [default: the session's id]")
     unredacted = click.option(
         "--no-redact",
@@ -85,11 +75,13 @@ class _Redacted:
     def __init__(self, sink: "Sink") -> None:
         from reactivex import Subject
 
+        from opencode_rx.operators.redact import redact
+
         self.__name__ = type(sink).__name__  # for the message of a `SinkError`
         self._sink = sink
         self._input: Subject[Event] = Subject()
         self._output: list[Event] = []
-        self._input.pipe(op.redact()).subscribe(self._output.append)
+        self._input.pipe(redact()).subscribe(self._output.append)
 
     async def write(self, events: Sequence["Event"]) -> None:
         for event in events:

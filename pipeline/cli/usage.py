@@ -9,18 +9,13 @@ from attrs import asdict
 
 from opencode_rx.cli import tables
 from opencode_rx.cli.periods import SINCE, UNTIL
+from opencode_rx.cli.storing import store_or_history_option
 from opencode_rx.events.rows import SpendGroup, SpendQuery, SpendRow
 from opencode_rx.events.usage import Usage
 
 
 @click.command()
-@click.option(
-    "--store",
-    metavar="URL",
-    envvar="OPENCODE_RX_STORE",
-    show_envvar=True,
-    help="Read this store, not OpenCode's history on this machine.",
-)
+@store_or_history_option
 @click.option(
     "--by",
     type=click.Choice(get_args(SpendGroup)),

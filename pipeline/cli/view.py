@@ -6,19 +6,13 @@ import click
 
 from opencode_rx import stores
 from opencode_rx.cli.listening import listen, listening_options
-from opencode_rx.cli.storing import STORE_URLS
+from opencode_rx.cli.storing import store_or_history_option
 from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.sources.database.reports import History
 
 
 @click.command()
-@click.option(
-    "--store",
-    metavar="URL",
-    envvar="OPENCODE_RX_STORE",
-    show_envvar=True,
-    help=f"{STORE_URLS}. [default: this machine's OpenCode history]",
-)
+@store_or_history_option
 @listening_options
 def view(store: str | None, host: str, port: int, token: str | None) -> None:
     """Serve a read-only page of spend and sessions, until Ctrl-C. It needs no OpenCode running."""

@@ -1,11 +1,11 @@
 """Turns the JSON values of a file into frames. Each value's keys tell which form it has."""
 
 from collections.abc import Iterator
+from types import ModuleType
 
-import msgspec
 from attrs import evolve
 from msgspec import Raw, Struct, field
-from msgspec.json import Decoder
+from msgspec.json import Decoder, decode
 
 from opencode_rx.events.codec import from_dict
 from opencode_rx.protocol.control import Malformed
@@ -86,9 +86,8 @@ class JsonValues:
     def _frames(self, value: bytes) -> list[Frame]:
         keys = _keys(value)
         if keys.info and keys.messages is not None:
-            has_parts = any(_KEYS.decode(message).info for message in keys.messages[:1])
-            export = msgspec.json.decode(mend(value), type=v1.Export if has_parts else v2.Export)
-            self._exports[export.info.id] = export.member()
+            member = _exported(keys.info, keys.messages)
+            self._exports[member.info.id] = member
             return []
         if keys.type and keys.root_session_id:
             saved = loads(value)
@@ -111,6 +110,15 @@ def _keys(value: bytes) -> _Keys:
         return _KEYS.decode(value)
     except ValueError:
         return _KEYS.decode(mend(value))
+
+
+def _exported(session: Raw, messages: list[Raw]) -> Member:
+    """Reads what `opencode export` prints: one session with all its turns, and without its subagents."""
+    has_parts = any(_KEYS.decode(message).info for message in messages[:1])
+    version: ModuleType = v1 if has_parts else v2
+    info = version.session_info(decode(mend(bytes(session)), type=version.SessionInfo))
+    stored = [decode(mend(bytes(message)), type=version.Stored) for message in messages]
+    return Member(info, version.turns(info.id, stored, info.created))
 
 
 def _is_raw_event(keys: _Keys) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.past import Member, PastTurn
+from opencode_rx.protocol.past import PastTurn
 from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v1.shapes import Message, Part, SessionInfo, Times
 from opencode_rx.protocol.v1.wire import MessageUpdated, PartUpdated
@@ -29,18 +29,6 @@ class Stored(Wire):
     def is_automatic(self) -> bool:
         """Whether this is the prompt that the server writes to compact a session in mid-turn."""
         return any(part.type == "compaction" and part.auto for part in self.parts)
-
-
-class Export(Wire):
-    """What `opencode export` prints: one session, without its subagents."""
-
-    info: SessionInfo
-    messages: list[Stored]
-
-    def member(self) -> Member:
-        """Returns the session with all its turns."""
-        info = session_info(self.info)
-        return Member(info, turns(info.id, self.messages, info.created))
 
 
 def session_info(session: SessionInfo) -> Info:

@@ -9,7 +9,7 @@ from opencode_rx.events.usage import UNKNOWN
 from opencode_rx.protocol.control import OpenPart, Over
 from opencode_rx.protocol.dialect import text
 from opencode_rx.protocol.frames import Body, Wire
-from opencode_rx.protocol.past import Member, PastTurn
+from opencode_rx.protocol.past import PastTurn
 from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.tracker.call import Task
@@ -146,18 +146,6 @@ class SessionInfo(Wire):
     time: dict[str, float | None] = field(default_factory=dict)
     tokens: Tokens = field(default_factory=Tokens)
     cost: float | None = None
-
-
-class Export(Wire):
-    """What `opencode session export` prints: one session, without its subagents."""
-
-    info: SessionInfo
-    messages: list[Stored]
-
-    def member(self) -> Member:
-        """Returns the session with all its turns."""
-        info = session_info(self.info)
-        return Member(info, turns(info.id, self.messages, info.created))
 
 
 def session_info(session: SessionInfo) -> Info:

@@ -40,7 +40,7 @@ class CaughtUp(Body):
 
 
 @define
-class _Position:
+class _TreePosition:
     """How far one tree has been played."""
 
     since: int  # a turn that ended before this is not played again
@@ -59,7 +59,7 @@ class Playback:
         self._root = root
         self._origin = origin
         self._follows = follows
-        self._positions: dict[str, _Position] = {}
+        self._positions: dict[str, _TreePosition] = {}
         self._revision: int | None = None
 
     def changes(self, progress: Progress | None = None) -> Iterator[list[Frame]]:
@@ -99,7 +99,7 @@ class Playback:
 
     def _play(self, root: str) -> list[Frame]:
         """Returns the frames of a tree's turns from its position on, and moves the position along."""
-        position = self._positions.get(root) or _Position(self._since)
+        position = self._positions.get(root) or _TreePosition(self._since)
         with self._database.reading():
             tree = self._database.tree(root)
             members = [self._member(info, position.starts.get(info.id, 0)) for info in tree]
