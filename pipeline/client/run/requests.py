@@ -208,10 +208,16 @@ class Driver:
             await self._await_begun(1)
             waited = waited + 1 if self._turns.is_open else 0
             if waited >= START_WITHIN and not self.begun.is_set():
-                client = self.project.client
-                if (await client.busy()).isdisjoint(await tree_of(client, session)):
+                if not await self._is_at_work(session):
                     raise RefusedError(NO_ANSWER.kind, NO_ANSWER.message)
                 waited = 0
+
+    async def _is_at_work(self, session: str) -> bool:
+        """Tells whether the tree has a turn under way, or a shell that will bring the turn we wait for."""
+        client = self.project.client
+        if self.request.skip and session in (await client.shells()).values():
+            return True
+        return not (await client.busy()).isdisjoint(await tree_of(client, session))
 
     async def _await_begun(self, seconds: float) -> None:
         with suppress(TimeoutError):
