@@ -27,7 +27,8 @@ from opencode_rx.engine.state.records import Decision, Records, RunRecord, Threa
 from opencode_rx.engine.state.tables import digest
 from opencode_rx.engine.state.transitions import existing
 from opencode_rx.engine.turn.late_spend import LateSpend
-from opencode_rx.engine.turn.loop import drive, start_queued
+from opencode_rx.engine.turn.loop import drive
+from opencode_rx.engine.turn.succession import start_queued
 from opencode_rx.engine.types import (
     Actor,
     Agent,

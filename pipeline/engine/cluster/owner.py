@@ -47,7 +47,11 @@ class Owner:
 
     async def stopped(self) -> None:
         """Waits until the active run has been told to stop."""
-        while not self.active.stop:
+        await self.until(lambda _: self.active.stop)
+
+    async def until(self, test: Callable[[ThreadRecord], object]) -> None:
+        """Waits until the record passes `test`."""
+        while not test(self.thread):
             self._keep(*await self._threads.changed(self._version, *self._key))
 
     def _ours(self, thread: ThreadRecord | None) -> ThreadRecord:

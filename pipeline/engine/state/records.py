@@ -34,6 +34,22 @@ def new_run_id() -> str:
 
 
 @frozen
+class Postponed:
+    """A wake-up that a message has gone ahead of. Its fields are those that it had as the `Active` run."""
+
+    run_id: str
+    prompt_id: str
+    wake: int
+    corrections: tuple[str, ...]
+    shells: tuple[str, ...]
+
+    @property
+    def skip(self) -> int:
+        """How many turns there are from that of the prompt to its own."""
+        return self.wake + len(self.corrections)
+
+
+@frozen
 class Active:
     """How far a thread's run has come: enough for another process to go on with it."""
 
@@ -44,6 +60,10 @@ class Active:
     wake: int = 0  # how many times background work has woken the session since that prompt
     corrections: tuple[str, ...] = ()  # the messages that sent a typed answer back, each a turn on OpenCode
 
+    # A background shell may never exit, so a message goes ahead of a wake-up that waits for nothing else.
+    shells: tuple[str, ...] = ()  # the calls of those shells, until the wake-up's turn begins
+    postponed: Postponed | None = None  # what this run, or the one that it goes back to, went ahead of
+
     # If OpenCode restarts while the turn waits for a person, the run goes on with a second prompt.
     lost: tuple[str, ...] = ()  # the asks that were open, while we wait for their decisions
     resumes: tuple[str, ...] = ()  # the same asks, once their decisions have become the prompt
@@ -52,6 +72,11 @@ class Active:
     # What was used before a wake-up or a second prompt, which counts towards the same limits.
     steps: int = 0
     spent: Usage = NO_USAGE
+
+    @property
+    def skip(self) -> int:
+        """How many turns there are from that of the prompt to the latest."""
+        return self.wake + len(self.corrections)
 
 
 @frozen

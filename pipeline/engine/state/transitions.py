@@ -11,7 +11,7 @@ as that run left it.
 from attrs import evolve
 
 from opencode_rx.engine.errors import Busy, Invalid, NotFound, TooLate
-from opencode_rx.engine.state.records import Active, Stop, ThreadRecord, now
+from opencode_rx.engine.state.records import Active, Postponed, Stop, ThreadRecord, now
 from opencode_rx.engine.types import Mode, Pause
 from opencode_rx.events.types import Result
 from opencode_rx.events.usage import Usage
@@ -72,6 +72,8 @@ def submit(thread: ThreadRecord, run_id: str, mode: Mode) -> ThreadRecord:
     _check_room(thread)
     if mode == "interrupt":
         thread = evolve(thread, paused=None)
+    if mode == "refuse" and thread.active and thread.active.shells and not thread.queue:
+        mode = "queue"  # the wake-up gives way at once
     if mode == "refuse" or not thread.active:
         return start(idle(thread), Active(run_id))
     if len(thread.queue) >= QUEUE_LIMIT:
@@ -135,10 +137,43 @@ def lose(thread: ThreadRecord, asks: tuple[str, ...]) -> ThreadRecord:
 def resume(thread: ThreadRecord, since: int, steps: int, spent: Usage) -> ThreadRecord:
     """Has the active run go on with a new prompt, made from the decisions on the asks that were lost."""
     assert thread.active
-    active = evolve(
-        thread.active, prompt_id=None, wake=0, corrections=(), lost=(), resumes=thread.active.lost
-    )
+    active = evolve(thread.active, prompt_id=None, wake=0, corrections=(), shells=(), postponed=None)
+    active = evolve(active, lost=(), resumes=active.lost)
     return evolve(thread, told=True, active=evolve(active, since=since, steps=steps, spent=spent))
+
+
+def wake(thread: ThreadRecord) -> ThreadRecord:
+    """Notes that the active wake-up's turn has begun, so that messages wait for it."""
+    assert thread.active
+    return evolve(thread, active=evolve(thread.active, shells=()))
+
+
+def must_give_way(thread: ThreadRecord) -> bool:
+    """Tells whether a message waits behind a wake-up that itself waits only for shells."""
+    active = thread.active
+    return bool(active and active.shells and not active.stop and thread.queue and not thread.paused)
+
+
+def postpone(thread: ThreadRecord, wake_up: Active) -> tuple[ThreadRecord, Postponed]:
+    """Takes a wake-up that has given way out of the history. Returns also what it takes to wait again."""
+    assert wake_up.prompt_id
+    thread = evolve(thread, history=thread.history[:-1], dropped=(*thread.dropped, wake_up.run_id))
+    return thread, Postponed(
+        wake_up.run_id, wake_up.prompt_id, wake_up.wake, wake_up.corrections, wake_up.shells
+    )
+
+
+def pass_over_turn(thread: ThreadRecord) -> ThreadRecord:
+    """Notes that the session has had a turn, which the postponed wake-up must not take for its own."""
+    assert thread.active and thread.active.postponed
+    postponed = evolve(thread.active.postponed, wake=thread.active.postponed.wake + 1)
+    return evolve(thread, active=evolve(thread.active, postponed=postponed))
+
+
+def put_back(thread: ThreadRecord) -> ThreadRecord:
+    """Returns the active run, which has sent nothing, to the head of the queue."""
+    assert thread.active
+    return evolve(thread, active=None, history=thread.history[:-1], queue=(thread.history[-1], *thread.queue))
 
 
 def stop(thread: ThreadRecord, run_id: str, why: Stop) -> ThreadRecord:
@@ -187,9 +222,9 @@ def due(thread: ThreadRecord) -> str | None:
     return thread.queue[0]
 
 
-def start_next(thread: ThreadRecord) -> ThreadRecord:
+def start_next(thread: ThreadRecord, postponed: Postponed | None = None) -> ThreadRecord:
     """Starts the run at the head of the queue."""
-    return start(evolve(thread, queue=thread.queue[1:]), Active(thread.queue[0]))
+    return start(evolve(thread, queue=thread.queue[1:]), Active(thread.queue[0], postponed=postponed))
 
 
 def mark_deleted(thread: ThreadRecord) -> ThreadRecord:

@@ -6,7 +6,7 @@ from opencode_rx.client.session import Session
 from opencode_rx.engine.cluster.owner import Owner
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state.records import RunRecord, now
-from opencode_rx.engine.turn import late_spend
+from opencode_rx.engine.turn import late_spend, wake_ups
 from opencode_rx.engine.turn.journal import Journal
 from opencode_rx.engine.turn.outcome import failure_from
 from opencode_rx.engine.turn.race import race
@@ -21,7 +21,10 @@ async def compact(services: Services, owner: Owner, run: RunRecord, journal: Jou
     failure = None
     try:
         server, session = await _find_session(services, owner, run)
+        postponed = owner.active.postponed
         if not journal.started:
+            if postponed and not owner.active.stop and await wake_ups.has_begun(session, postponed):
+                raise wake_ups.OvertakenError
             scope = Scope(session.id, session.id, None, server.url)
             started = ev.RunStarted(scope, now(), server.version, None, run.public_config)
             await journal.write([started, ev.TurnStarted(scope, now(), server.directory, run.id)])
@@ -29,7 +32,9 @@ async def compact(services: Services, owner: Owner, run: RunRecord, journal: Jou
         if status == "aborted":
             await late_spend.stop(session)
         await _log_summary(services, run, session, journal)
-    except StoreError:
+        if postponed:
+            await wake_ups.pass_over_compaction(session, owner)
+    except (StoreError, wake_ups.OvertakenError):
         raise
     except Exception as error:
         status, failure = "failed", failure_from(error)

@@ -19,7 +19,7 @@ from opencode_rx.engine.host import Turn
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state import transitions
 from opencode_rx.engine.state.records import RunRecord, Stop, Unbilled, now
-from opencode_rx.engine.turn import late_spend
+from opencode_rx.engine.turn import late_spend, wake_ups
 from opencode_rx.engine.turn.asks import RunAsks
 from opencode_rx.engine.turn.journal import Journal
 from opencode_rx.engine.turn.live_output import LiveOutput
@@ -71,6 +71,7 @@ class Job:
             resumed = await race(self._await_decisions(), owner.stopped())
             result = await self._attempt() if resumed else self._ending("aborted")
         await asks.settle(asks.open)
+        result = await self._with_earlier_shells(result)
         cut_short = not result.background and await journal.tie_up(result.status)
         await owner.confirm()  # a process that only paused must settle nothing
         usage = journal.usage
@@ -83,14 +84,23 @@ class Job:
             usage = evolve(usage, complete=False)
         return with_reason(evolve(result, usage=usage), owner.active.stop)
 
+    async def _with_earlier_shells(self, result: ev.Result) -> ev.Result:
+        """A `Run` knows only the shells of its own prompt. If it stops its turn, it stops all the others."""
+        active, turn = self._owner.active, self._turn
+        was_stopped = result.status == "aborted" and (active.stop or result.error)
+        if not (active.postponed and self._journal.begun) or was_stopped or is_lost(result):
+            return result
+        assert turn.server and turn.session_id
+        return await wake_ups.with_shells(result, turn.server.session(turn.session_id), active)
+
     async def _attempt(self) -> ev.Result:
-        """Follows the turn of one prompt. It raises only if the store fails, or the thread is taken over."""
+        """Follows the turn of one prompt. It raises only for what is no fault of the run's."""
         await self._asks.settle(self._owner.active.resumes)
         starter = Starter(self._services, self._owner, self._run, self._turn, self._journal, self._asks)
         try:
             with starter.held:
                 result = await self._start_and_follow(starter)
-        except StoreError:
+        except (StoreError, wake_ups.OvertakenError):
             raise
         except Exception as error:
             result = self._ending("failed", failure_from(error))
@@ -106,10 +116,10 @@ class Job:
         return await self._follow(start, starter, joining=False) if start else self._ending("aborted")
 
     async def _follow(self, start: Callable[[], Run], starter: Starter, *, joining: bool) -> ev.Result:
-        run = start()
+        run, shells = start(), self._owner.active.shells
 
         async def abort_when_told() -> None:
-            await self._await_stop(starter.timeout)
+            await race(self._await_stop(starter.timeout), starter.watch_for_wake_up())
             if joining:
                 await anext(aiter(run))  # until it has found the turn, a run has nothing to abort
             await run.abort()
@@ -119,12 +129,18 @@ class Job:
         output = LiveOutput(buffer.put)
         try:
             with run.events.subscribe(output.put, buffer.close, buffer.close, scheduler=Pace(buffer)):
-                result = await race(self._log_events(buffer, starter), abort_when_told())
+                followed = race(self._log_events(buffer, starter), abort_when_told())
+                result = await race(followed, self._give_way())
         finally:
             output.close()
             await run.detach()
-        assert result
-        return result
+        return result or evolve(self._ending("completed"), background=shells)
+
+    async def _give_way(self) -> None:
+        """Returns when this run is a wake-up that must let a message go first."""
+        if not self._owner.active.shells:
+            await asyncio.Future()
+        await self._owner.until(transitions.must_give_way)
 
     async def _await_stop(self, timeout: float | None) -> None:
         """Waits for a cancel or the time limit. A `Run` would start its clock anew after a takeover."""
@@ -138,8 +154,8 @@ class Job:
 
     async def _log_events(self, buffer: Buffer[ev.Event], starter: Starter) -> ev.Result:
         while batch := await buffer.take():
-            if starter.store_error:  # the run reports it as its own failure, but it is ours to try again
-                raise starter.store_error
+            if starter.setback:  # the run reports it as its own failure, but it is ours to try again
+                raise starter.setback
             logged: list[ev.Event] = []
             for event in self._journal.fresh(merged(batch)):
                 logged += [event] if isinstance(event, ev.Delta) else await self._see(event)
@@ -162,6 +178,8 @@ class Job:
             case ev.ErrorEvent(kind="server_gone") | ev.ErrorEvent(phase="init"):
                 return []  # the run may yet go on. If it does not, the error is logged with its result.
             case ev.TurnStarted() if in_root:
+                if self._owner.active.shells:
+                    await self._owner.change(transitions.wake)
                 return self._opening(event)
             case ev.UserMessage() if in_root and is_correction(event):
                 await self._owner.change(partial(transitions.correct, message_id=event.message_id))

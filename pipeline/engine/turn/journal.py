@@ -100,6 +100,11 @@ class Journal:
         """The tool calls that have no result yet."""
         return [start for start in self._unfinished.values() if isinstance(start, ev.ToolUse)]
 
+    @property
+    def has_subagents(self) -> bool:
+        """Whether a subagent is still at work."""
+        return any(isinstance(start, ev.SubagentStarted) for start in self._unfinished.values())
+
     def turn_over(self) -> None:
         """Notes that what comes from here on answers another prompt, so none of it is a repeat."""
         self._marks, self._names = Marks({}), Names()

@@ -10,16 +10,23 @@ from typing import Any, TypeVar
 from attrs import evolve
 
 from opencode_rx.engine.cluster.owner import Owner
-from opencode_rx.engine.errors import QuotaExceeded
 from opencode_rx.engine.host import HOOK_TIMEOUT, Host, Turn
 from opencode_rx.engine.services import Services
-from opencode_rx.engine.state import transitions
-from opencode_rx.engine.state.records import Active, Claim, Records, RunRecord, ThreadRecord, now
+from opencode_rx.engine.state.records import (
+    Active,
+    Claim,
+    Records,
+    RunRecord,
+    ThreadRecord,
+    now,
+)
 from opencode_rx.engine.turn.compaction import compact
 from opencode_rx.engine.turn.job import Job
 from opencode_rx.engine.turn.journal import Journal
+from opencode_rx.engine.turn.succession import gave_way, move_on, step_back
+from opencode_rx.engine.turn.wake_ups import OvertakenError
 from opencode_rx.engine.types import Actor
-from opencode_rx.errors import ConflictError, StoreError
+from opencode_rx.errors import ConflictError
 from opencode_rx.events.content import Failure, Scope
 from opencode_rx.events.types import Ask, Result
 
@@ -42,6 +49,8 @@ async def drive(services: Services, spawn: Spawn, claim: Claim) -> None:
                 await _remove_thread(services, thread, fence)
             else:
                 await owner.change(lambda held: held if held.busy else evolve(held, owner=None))
+        except OvertakenError:
+            await owner.change(partial(step_back, services))
         except ConflictError:
             if await owner.fence():  # so the cause is not the usual one, a takeover
                 raise
@@ -71,12 +80,13 @@ async def _finish_run(
             result = await compact(services, owner, run, journal)
         else:
             result = await Job(services, owner, run, turn, journal, notify).work()
-        if failure := await _observe(partial(_review, host), turn, result):
-            result = evolve(result, status="failed", error=failure)
+        if not gave_way(owner.active, result):
+            failure = await _observe(partial(_review, host), turn, result)
+            result = evolve(result, status="failed", error=failure) if failure else result
         await owner.confirm()
         result = await _store_result(records, run, result, journal.reply)
     if not thread.closing:
-        await owner.change(partial(_move_on, services, run, result, journal.begun))
+        await owner.change(partial(move_on, services, run, result, journal))
     if not journal.ended:
         await journal.end(result)
     await _observe(host.on_settled, turn, result)
@@ -122,41 +132,6 @@ async def _store_result(records: Records, run: RunRecord, result: Result, reply:
         return evolve(run, result=result, reply=reply)
 
     return (await records.runs.update(end, run.key)).result or result
-
-
-async def _move_on(
-    services: Services, run: RunRecord, result: Result, begun: bool, thread: ThreadRecord
-) -> ThreadRecord:
-    """Ends the active run, and starts the one that comes next."""
-    active = thread.active
-    assert active
-    thread = transitions.finish(evolve(thread, told=thread.told or begun), result)
-    if not result.background:
-        return await start_queued(services, thread)
-    # Background work will wake the session. That is the next run, and it takes their asks in the meantime.
-    wake = RunRecord(transitions.next_wake(run.id), run.thread_id, run.actor, None, now(), scoped=run.scoped)
-    await services.records.runs.create(evolve(wake, agent=run.agent, context=run.context), wake.key)
-    waking = Active(wake.id, active.stop, active.prompt_id, began=now(), wake=active.wake + 1)
-    steps, spent = await services.ledger.spent_on(run)
-    return transitions.start(thread, evolve(waking, corrections=active.corrections, steps=steps, spent=spent))
-
-
-async def start_queued(services: Services, thread: ThreadRecord) -> ThreadRecord:
-    """Starts the run at the head of the queue, if it is due and its actor has quota left."""
-    run_id = transitions.due(thread)
-    if run_id is None:
-        return thread
-    try:
-        for run in await services.records.load(thread.actor_id, [run_id]):
-            await services.ledger.check(run.actor)
-    except QuotaExceeded:
-        return evolve(thread, paused="quota_exceeded")
-    except StoreError:
-        raise
-    except Exception:
-        log.exception("Host.quotas failed, so the queue of the thread %s pauses.", thread.id)
-        return evolve(thread, paused="failed")
-    return transitions.start_next(thread)
 
 
 async def discard(records: Records, run: RunRecord) -> None:

@@ -1,5 +1,6 @@
 """From a run to a turn on OpenCode: the host's hooks, the session, the options and the prompt."""
 
+import asyncio
 import logging
 import posixpath
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -22,7 +23,7 @@ from opencode_rx.engine.services import Services
 from opencode_rx.engine.state import transitions
 from opencode_rx.engine.state.records import RunRecord
 from opencode_rx.engine.state.tables import digest
-from opencode_rx.engine.turn import briefing
+from opencode_rx.engine.turn import briefing, wake_ups
 from opencode_rx.engine.turn.asks import RunAsks
 from opencode_rx.engine.turn.journal import Journal
 from opencode_rx.engine.turn.options import combined, for_this_prompt
@@ -43,7 +44,8 @@ class Starter:
     ) -> None:
         self.timeout: float | None = None  # the run's time limit, once it is prepared
         self.held = ExitStack()  # what must last until the turn is over
-        self.store_error: StoreError | None = None  # why the prompt was not sent, if the store is the reason
+        # Why the prompt was not sent, if that is no reason for the run to fail.
+        self.setback: StoreError | wake_ups.OvertakenError | None = None
         self._services = services
         self._host = services.host
         self._owner = owner
@@ -69,7 +71,7 @@ class Starter:
                 server.attach,
                 turn.session_id,
                 after=stored_id,
-                skip=active.wake + len(active.corrections),
+                skip=active.skip,
                 on_approval=on_approval,
                 on_question=on_question,
                 **options,
@@ -81,9 +83,10 @@ class Starter:
                 """Fences off a process that only paused, whose prompt 1.x would run a second time."""
                 try:
                     await (self._owner.confirm() if stored_id else self._commit(place, run, prompt_id))
-                except StoreError as error:
-                    self.store_error = error
-                    raise
+                except (StoreError, wake_ups.OvertakenError) as error:
+                    self.setback = error
+                if self.setback:
+                    raise RefusedError("not_sent", str(self.setback))
 
             run = server.run(
                 text,
@@ -97,6 +100,16 @@ class Starter:
             return run
 
         return start
+
+    async def watch_for_wake_up(self) -> None:
+        """Raises `OvertakenError` if a postponed wake-up begins before the prompt is sent. Never returns."""
+        turn = self._turn
+        if not (self._owner.active.postponed and turn.server and turn.session_id):
+            await asyncio.Future()
+            return
+        await wake_ups.watch(turn.server.session(turn.session_id), self._owner)
+        self.setback = wake_ups.OvertakenError()
+        raise self.setback
 
     async def _place(self) -> Place:
         place = await _hook("place", self._host.place(self._turn.actor))
@@ -115,6 +128,8 @@ class Starter:
         if active.prompt_id:
             return session.id
         if not (await _hook("reuse", self._host.reuse(self._turn)) and await session.exists()):
+            if active.postponed:
+                await wake_ups.give_up(place.server, session.id, active.postponed)
             return None
         if thread.adrift and await session.busy():
             await session.abort()  # our prompt would wait behind that turn for ever
@@ -128,6 +143,9 @@ class Starter:
         if turn.new_session:
             await _hook("prepare", self._host.prepare(turn))
         await _hook("before_prompt", self._host.before_prompt(turn))
+        postponed = self._owner.active.postponed
+        if postponed and await wake_ups.has_begun(place.server.session(run.session_id), postponed):
+            raise wake_ups.OvertakenError
         session = _binding(run.session_id, place)
         await self._owner.change(partial(transitions.commit, session=session, prompt_id=prompt_id))
 
