@@ -4,6 +4,7 @@ from uuid import uuid4
 
 from attrs import evolve
 
+from opencode_rx.client.run.losses import OVERWRITE, UNCHANGED
 from opencode_rx.engine.errors import CannotRevert
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state import transitions
@@ -27,11 +28,7 @@ async def revert_files(services: Services, run: RunRecord, thread: ThreadRecord)
     try:
         await server.session(session.session_id).revert(prompt_id)
     except (RevertError, OptionError) as error:
-        if isinstance(error, RevertError) and error.files:
-            raise CannotRevert(
-                f"Reverting could lose later edits to {', '.join(error.files):.500}."
-            ) from error
-        raise CannotRevert("OpenCode cannot restore the files. It keeps snapshots only in git.") from error
+        raise CannotRevert(str(error).replace(OVERWRITE, UNCHANGED)) from error  # the engine never overwrites
 
 
 async def fork(services: Services, actor: Actor, source: ThreadRecord) -> ThreadRecord:

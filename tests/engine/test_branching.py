@@ -16,7 +16,7 @@ async def test_regenerate_starts_from_reverted_files_unless_someone_has_edited_t
     assert (await engine.result(ADA, again.id)).status == "completed" and file.read_text() == "one\ntwo\n"
 
     file.write_text("mine\n")
-    with pytest.raises(CannotRevert, match=r"a\.txt"):
+    with pytest.raises(CannotRevert, match=r"later edits to a\.txt\. Nothing was changed\.$"):
         await engine.regenerate(ADA, first.thread_id, revert=True)
     assert file.read_text() == "mine\n"
     assert [run.id for run in await engine.history(ADA, first.thread_id)] == [again.id]
