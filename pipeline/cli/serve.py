@@ -19,13 +19,17 @@ from opencode_rx.terminal import one_line
 
 
 class ReportingHost(Host):
+    """The host for a server that is already running."""
+
     async def on_settled(self, turn: Turn, result: Result) -> None:
         """Prints why a run failed, since the page is not told all of it."""
         if result.status == "failed" and result.error:
             click.echo(one_line(f"{turn.run_id} failed: {result.error.message}"), err=True)
 
 
-class _Patient(ReportingHost):
+class _LaunchedHost(ReportingHost):
+    """The host for a server that `serve` has launched."""
+
     async def place(self, actor: Actor) -> Place:
         """Waits for the server, since `launch` may just be starting it again after a crash."""
         place = await super().place(actor)
@@ -70,8 +74,9 @@ def serve(
                 server = await stack.enter_async_context(connect(url, directory=directory) if url else own)
                 store_url = store or _own_store(server.directory or server.url)
                 kept = await stack.enter_async_context(stores.open(store_url))
-                runner = (ReportingHost if url else _Patient)(server, model=model, effort=effort)
-                engine = await stack.enter_async_context(Engine(kept, runner))
+                host_class = ReportingHost if url else _LaunchedHost
+                engine = Engine(kept, host_class(server, model=model, effort=effort))
+                await stack.enter_async_context(engine)
                 await listen(engine, host, port, token)
 
     asyncio.run(run())

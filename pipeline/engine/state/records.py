@@ -250,12 +250,8 @@ class Records:
         self.unbilled = Table(store, "unbilled", Unbilled)  # prompt
         self.claims = Table(store, "claim", Claim)  # actor, claim
         self.workers = Table(store, "worker", str)  # worker: expires with the lease
-        self.slots = Table(
-            store, "slots", dict[str, str]
-        )  # actor: holds the run that took each thread's slot
-        self.directories = Table(
-            store, "directory", str
-        )  # server, digest: holds the actor who has tools there
+        self.slots = Table(store, "slots", dict[str, str])  # actor: holds a run id for each thread
+        self.directories = Table(store, "directory", str)  # server, digest: holds the actor with tools there
         self.ports = Table(store, "port", int)  # "tools": holds the loopback port on which they are served
 
     async def run(self, actor_id: str, run_id: str) -> RunRecord | None:

@@ -75,12 +75,8 @@ class Job:
         cut_short = not result.background and await journal.tie_up(result.status)
         await owner.confirm()  # a process that only paused must settle nothing
         usage = journal.usage
-        if (
-            cut_short
-            or owner.active.resumes
-            or (is_lost(result) and journal.begun)
-            or not result.usage.complete
-        ):
+        lost_sight = owner.active.resumes or (is_lost(result) and journal.begun)
+        if cut_short or lost_sight or not result.usage.complete:
             usage = evolve(usage, complete=False)
         return with_reason(evolve(result, usage=usage), owner.active.stop)
 

@@ -12,7 +12,7 @@ SHORTEST_PAUSE = 1.0  # seconds
 
 
 @define
-class _Printer:
+class _Command:
     began: float
     timer: asyncio.TimerHandle | None = None  # set while no output may pass
     held: ToolOutput | None = None
@@ -27,12 +27,12 @@ class LiveOutput:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._emit = emit
         self._loop = asyncio.get_running_loop()
-        self._commands: dict[str, _Printer] = {}
+        self._commands: dict[str, _Command] = {}
 
     def put(self, event: Event) -> None:
         """Takes the run's next event."""
         if isinstance(event, ToolOutput):
-            command = self._commands.setdefault(event.tool_use_id, _Printer(self._loop.time()))
+            command = self._commands.setdefault(event.tool_use_id, _Command(self._loop.time()))
             command.held = event
             if command.timer is None:
                 self._release(command)
@@ -48,7 +48,7 @@ class LiveOutput:
         for tool_use_id in list(self._commands):
             self._forget(tool_use_id)
 
-    def _release(self, command: _Printer) -> None:
+    def _release(self, command: _Command) -> None:
         command.timer = None
         if command.held:
             self._emit(evolve(command.held, output=command.held.output[-TAIL:]))

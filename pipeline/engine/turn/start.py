@@ -168,10 +168,8 @@ class Starter:
             )
         # OpenCode keeps one token for a directory, so another actor's turns there would call with ours.
         directory = digest(posixpath.normpath(server.directory or "."))
-        if (
-            await self._services.records.directories.create(turn.actor.id, place.key, directory)
-            != turn.actor.id
-        ):
+        first_actor = await self._services.records.directories.create(turn.actor.id, place.key, directory)
+        if first_actor != turn.actor.id:
             raise OptionError("With application tools, each actor needs their own `Host.directory`.")
         roles = names(await _hook("roles", self._host.roles(turn.actor)))
         others = as_rules(options.get("permissions") or ())
