@@ -60,6 +60,6 @@ class TooManyRuns(Refused):
 
 
 class CannotRevert(Refused):
-    """The files cannot be put back: someone has changed them since, or OpenCode has no record of them."""
+    """The files cannot be put back: that would lose someone's work, or OpenCode cannot restore them."""
 
     code = "cannot_revert"

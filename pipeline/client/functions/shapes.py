@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
@@ -78,9 +79,12 @@ def _from_msgspec(kind: Any) -> Shape:
     definitions: Schema = {}
 
     def describe(model: type) -> Schema:
-        if not is_pydantic(model):
+        if issubclass(model, PurePath):
+            models[model] = Shape({"type": "string"}, lambda given: model(msgspec.convert(given, str)))
+        elif is_pydantic(model):
+            models[model] = _from_pydantic(model)
+        else:
             raise TypeError(f"it holds a {model.__name__}.")
-        models[model] = _from_pydantic(model)
         return hoist(models[model].schema, definitions)
 
     def parse(value: Any) -> Any:

@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import socket
+from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
 import attrs
@@ -108,3 +109,11 @@ def test_an_older_draft_of_json_schema_is_read_as_such():
     shape = shape_of({"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"type": "integer"}]})
     with pytest.raises(ValueError, match=r"at `\$\[0\]`"):
         shape.parse(["one"])
+
+
+def test_a_path_is_text_to_the_model():
+    shape = shape_of(list[Path])
+    assert shape.schema == {"type": "array", "items": {"type": "string"}}
+    assert shape.parse(["a/b.txt"]) == [Path("a/b.txt")]
+    with pytest.raises(ValueError, match="Expected `str`"):
+        shape.parse([7])
