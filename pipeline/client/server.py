@@ -19,7 +19,7 @@ from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.client.run.handlers import Handlers, OnApproval, OnQuestion
 from opencode_rx.client.run.project import Project, open_project
 from opencode_rx.client.run.redact import redactor_for
-from opencode_rx.client.run.requests import Guard, Request
+from opencode_rx.client.run.requests import Guard, RunRequest
 from opencode_rx.client.run.run import Run
 from opencode_rx.client.session import Session
 from opencode_rx.client.worktree import Saved, open_worktree
@@ -194,7 +194,7 @@ class Server:
         """
         if not (options.get("command") and isinstance(prompt, str)):  # a command may need no arguments
             check_text(prompt, "The prompt")
-        request = Request(prompt, session, prompt_id, Options.of(**options), guard=guard)
+        request = RunRequest(prompt, session, prompt_id, Options.of(**options), guard=guard)
         return self._start(request, Handlers(on_approval, on_question))
 
     def attach(
@@ -213,10 +213,10 @@ class Server:
         """
         if not (session and after):
             raise OptionError("attach needs a session, and the id of one of its prompts.")
-        request = Request(None, session, after, Options.of(**options), skip)
+        request = RunRequest(None, session, after, Options.of(**options), skip)
         return self._start(request, Handlers(on_approval, on_question))
 
-    def _start(self, request: Request, handlers: Handlers) -> Run:
+    def _start(self, request: RunRequest, handlers: Handlers) -> Run:
         runs = self._project.projects.runs
         run = Run(self._project, request, handlers, on_done=runs.discard)
         runs.add(run)
@@ -237,7 +237,7 @@ class Worktree(Server):
         """The branch on which the worktree's work was saved when it was left, if there was any to save."""
         return self._saved.branch
 
-    def _start(self, request: Request, handlers: Handlers) -> Run:
+    def _start(self, request: RunRequest, handlers: Handlers) -> Run:
         if self._is_left:
             raise OptionError(f"The worktree {self.directory} has been left, so it takes no more runs.")
         run = super()._start(request, handlers)

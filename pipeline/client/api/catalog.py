@@ -6,7 +6,7 @@ from opencode_rx.client.api.http import Http
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.inputs.models import Model
 from opencode_rx.client.inputs.skills import ListedSkill
-from opencode_rx.client.permissions.matching import Agent
+from opencode_rx.client.permissions.matching import ListedAgent
 from opencode_rx.protocol.frames import Wire
 
 LOAD_WITHIN = 6  # seconds that stopping a run waits for a directory to load
@@ -41,7 +41,7 @@ class Catalog(ABC):
         """Tells whether the server cannot open the directory. In doubt, it says no."""
 
     @abstractmethod
-    async def agents(self) -> list[Agent]:
+    async def agents(self) -> list[ListedAgent]:
         """Lists the agents, the default one first."""
 
     @abstractmethod

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from opencode_rx.client.api.http import Http
-from opencode_rx.client.permissions.locations import Location
-from opencode_rx.client.permissions.matching import Actions, Agent, Grant, Grants, Ruling
+from opencode_rx.client.permissions.locations import ProjectFolder
+from opencode_rx.client.permissions.matching import Actions, Grant, Grants, ListedAgent, Ruling
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.events.types import Ask, ToolUse
 
@@ -41,10 +41,10 @@ class Rules(ABC):
         return []
 
     @abstractmethod
-    async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
+    async def keep_asks(self, grants: Grants, agents: Sequence[ListedAgent]) -> Ruling:
         """Returns `grants`, with a denial wherever a server without our plugin would skip an ask."""
 
-    def keep_subagent_rules(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
+    def keep_subagent_rules(self, kept: list[str], grants: Grants, agents: Sequence[ListedAgent]) -> Ruling:
         """Returns denials of the subagents whose own rules `only` would override, without our plugin."""
         return [], []
 
@@ -52,9 +52,9 @@ class Rules(ABC):
     async def replace(self, session: str, held: Grants, grants: Grants) -> None:
         """Gives `grants` to a session that now has `held`, and to its subagents."""
 
-    def _location(self, directory: str) -> Location:
+    def _location(self, directory: str) -> ProjectFolder:
         """Describes the directory that the server calls `directory`."""
-        return Location(directory, self._http.directory or directory, self._http.is_local(directory))
+        return ProjectFolder(directory, self._http.directory or directory, self._http.is_local(directory))
 
 
 class Gate(ABC):

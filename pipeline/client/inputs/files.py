@@ -62,48 +62,6 @@ class File:
             source = "/".join(address.split("/")[3:])
         return self.name or Path(source).name or "attachment"
 
-    def load(self) -> LoadedFile:
-        """Reads or downloads the file, and tells its type by its content. This blocks."""
-        data = self.source if isinstance(self.source, bytes) else self._fetch(self.source)
-        if len(data) > MAX_BYTES:
-            raise OptionError(f"The file {self.label} is larger than {MAX_BYTES >> 20} MiB.")
-        mime = next((mime for start, mime in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
-        if mime is None:
-            mime, data = "text/plain", self._text(data).encode()
-        return LoadedFile(self.label, mime, f"data:{mime};base64,{base64.b64encode(data).decode()}")
-
-    def _fetch(self, source: str | os.PathLike[str]) -> bytes:
-        from http.client import HTTPException, InvalidURL
-        from urllib.request import urlopen
-
-        is_url = isinstance(source, str) and _URL.match(source)
-        if not is_url:
-            source = os.path.expanduser(source)
-            if not os.path.isfile(source):
-                raise OptionError(f"There is no file at {source[:300]}.")
-        try:
-            with urlopen(str(source), timeout=30) if is_url else open(source, "rb") as stream:
-                data: bytes = stream.read(MAX_BYTES + 1)
-                if len(data) <= MAX_BYTES:
-                    stream.read()  # only this raises if a download was cut short
-                return data
-        except (OSError, ValueError, HTTPException) as error:
-            cause = "its URL is not valid" if isinstance(error, ValueError | InvalidURL) else error
-            raise OptionError(f"Cannot read the file {self.label}: {cause}.") from None
-
-    def _text(self, data: bytes) -> str:
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            text = data.decode("utf-16" if wide else "utf-8-sig")
-            if "\0" not in text:
-                return text
-        except UnicodeDecodeError:
-            pass
-        # 2.x would drop it in silence, and 1.x would fail this turn and every later one.
-        raise OptionError(
-            f"The file {self.label} is not Unicode text, a PDF, or a PNG, JPEG, GIF or WebP image."
-        )
-
 
 Files = Iterable[File | bytes | str | os.PathLike[str]]
 """The files of a run: each a `File`, or what would be its source."""
@@ -113,7 +71,7 @@ def load(files: Iterable[File]) -> list[LoadedFile]:
     """Reads `files`. Their total is limited, since a server echoes a prompt in one frame of its stream."""
     loaded, size = [], 0
     for file in files:
-        loaded.append(file.load())
+        loaded.append(_load(file))
         size += len(loaded[-1].url) * 3 // 4
         if size > MAX_TOTAL:
             raise OptionError(f"The files are larger than {MAX_TOTAL >> 20} MiB in all.")
@@ -125,3 +83,46 @@ def as_files(given: Files) -> tuple[File, ...]:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise OptionError("files must be a list of paths, URLs or bytes.")
     return tuple(each if isinstance(each, File) else File(each) for each in given)
+
+
+def _load(file: File) -> LoadedFile:
+    """Reads or downloads the file, and tells its type by its content. This blocks."""
+    data = file.source if isinstance(file.source, bytes) else _fetch(file.source, file.label)
+    if len(data) > MAX_BYTES:
+        raise OptionError(f"The file {file.label} is larger than {MAX_BYTES >> 20} MiB.")
+    mime = next((mime for start, mime in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    if mime is None:
+        mime, data = "text/plain", _text(data, file.label).encode()
+    return LoadedFile(file.label, mime, f"data:{mime};base64,{base64.b64encode(data).decode()}")
+
+
+def _fetch(source: str | os.PathLike[str], label: str) -> bytes:
+    from http.client import HTTPException, InvalidURL
+    from urllib.request import urlopen
+
+    is_url = isinstance(source, str) and _URL.match(source)
+    if not is_url:
+        source = os.path.expanduser(source)
+        if not os.path.isfile(source):
+            raise OptionError(f"There is no file at {source[:300]}.")
+    try:
+        with urlopen(str(source), timeout=30) if is_url else open(source, "rb") as stream:
+            data: bytes = stream.read(MAX_BYTES + 1)
+            if len(data) <= MAX_BYTES:
+                stream.read()  # only this raises if a download was cut short
+            return data
+    except (OSError, ValueError, HTTPException) as error:
+        cause = "its URL is not valid" if isinstance(error, ValueError | InvalidURL) else error
+        raise OptionError(f"Cannot read the file {label}: {cause}.") from None
+
+
+def _text(data: bytes, label: str) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        if "\0" not in text:
+            return text
+    except UnicodeDecodeError:
+        pass
+    # 2.x would drop it in silence, and 1.x would fail this turn and every later one.
+    raise OptionError(f"The file {label} is not Unicode text, a PDF, or a PNG, JPEG, GIF or WebP image.")

@@ -10,7 +10,7 @@ from opencode_rx.errors import OptionError
 
 
 @frozen
-class Location:
+class ProjectFolder:
     """A project's directory, which may be reached through a symbolic link."""
 
     directory: str  # as the server spells it

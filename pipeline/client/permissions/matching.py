@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from opencode_rx.client.permissions.locations import Location
+from opencode_rx.client.permissions.locations import ProjectFolder
 from opencode_rx.client.permissions.rules import CUSTOM, Rule
 
 
@@ -40,7 +40,7 @@ MARK = Grant("opencode-rx", "*", "allow")
 
 
 @frozen
-class Agent:
+class ListedAgent:
     """One of the server's agents."""
 
     name: str
@@ -71,7 +71,7 @@ def native(names: Iterable[str], actions: Actions) -> list[str]:
 
 
 def translate(
-    rules: Iterable[Rule], actions: Actions, location: Location | None, spell: Callable[[str], list[str]]
+    rules: Iterable[Rule], actions: Actions, location: ProjectFolder | None, spell: Callable[[str], list[str]]
 ) -> list[Grant]:
     """Returns `rules` in the server's words. A pattern applies to the first of its tool's actions.
 
@@ -144,7 +144,7 @@ def deny_except(shut: Sequence[str], kept: Iterable[str], grants: Grants) -> lis
     return denials(shut) + [grant for action in caught for grant in deciding(grants, action)]
 
 
-def withhold(action: str, unsafe: Sequence[Agent], agents: Sequence[Agent]) -> list[Grant]:
+def withhold(action: str, unsafe: Sequence[ListedAgent], agents: Sequence[ListedAgent]) -> list[Grant]:
     """Returns rules that deny delegation to `unsafe`, and take the tool away if that leaves nobody."""
     if all(agent in unsafe for agent in agents if agent.subagent):
         return denials([action])

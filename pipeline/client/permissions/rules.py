@@ -1,8 +1,8 @@
 """One vocabulary of permissions for both versions. Of the rules that match a call, the last wins."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from attrs import field, frozen
 from attrs.validators import in_, instance_of, min_len
@@ -56,18 +56,20 @@ class Rule:
     pattern: str = required("A rule", "some text", instance_of(str), min_len(1), default="*")
 
 
-Permissions = Mapping[str, Effect | Mapping[str, Effect]] | Iterable[Rule]
+# A type checker takes the values of such a dict for `Collection[str]`, which covers both an effect and a
+# mapping of patterns to effects. Anything narrower would refuse rules that are kept in a variable.
+Permissions = Mapping[str, Collection[str]] | Iterable[Rule]
 """Rules, as a list or as a mapping like `{"write": "deny", "shell": {"*": "ask", "ls": "allow"}}`."""
 
 
 def as_rules(permissions: Permissions) -> tuple[Rule, ...]:
     """Checks the option `permissions`, and returns its rules in the order given."""
     if isinstance(permissions, Mapping):
-        return tuple(
-            Rule(tool, effect, pattern)
-            for tool, given in permissions.items()
-            for pattern, effect in (given.items() if isinstance(given, Mapping) else [("*", given)])
-        )
+        rules = []
+        for tool, given in permissions.items():
+            effects: Mapping[str, Any] = given if isinstance(given, Mapping) else {"*": given}
+            rules += [Rule(tool, effect, pattern) for pattern, effect in effects.items()]
+        return tuple(rules)
     listed = tuple(permissions) if isinstance(permissions, Iterable) else (permissions,)
     if not all(isinstance(rule, Rule) for rule in listed):
         raise OptionError(

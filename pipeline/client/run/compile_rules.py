@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from opencode_rx.client.api.base import Client
 from opencode_rx.client.options import Options
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import OUTSIDE, Agent, Grant, Grants, Notice, Ruling
+from opencode_rx.client.permissions.matching import OUTSIDE, Grant, Grants, ListedAgent, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule, is_mcp
 
 READ_ONLY = ("read", "delegation", "skill", "question", "todo")
@@ -20,7 +20,7 @@ _NO_PLUGIN = Notice(
 )
 
 
-async def compose(client: Client, options: Options, base: Grants, agents: Sequence[Agent]) -> Ruling:
+async def compose(client: Client, options: Options, base: Grants, agents: Sequence[ListedAgent]) -> Ruling:
     """Returns the rules to put after `base`, which holds the agent's rules and the session's own."""
     rules = client.rules
     plugin = await rules.has_plugin()

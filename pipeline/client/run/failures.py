@@ -23,9 +23,7 @@ def failure_of(error: Exception, *, begun: bool) -> Failure:
         kind = "invalid_option"
     else:
         _log.error("A run failed.", exc_info=error)
-        if isinstance(
-            error, StoreError
-        ):  # its message names the database, and a result may be shown to anyone
+        if isinstance(error, StoreError):  # its message names the database, and anyone may see a result
             kind, message = "store_error", "A store could not be used. The application's log says why."
         else:
             kind, message = "internal", f"{type(error).__name__}: {error}"

@@ -16,7 +16,7 @@ from opencode_rx.client.inputs.models import Model
 from opencode_rx.client.launch_options import Settings
 from opencode_rx.client.options import Options
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import MARK, Agent, Grant, Grants, Notice, Ruling
+from opencode_rx.client.permissions.matching import MARK, Grant, Grants, ListedAgent, Notice, Ruling
 from opencode_rx.client.run import compile_rules
 from opencode_rx.client.run.functions import FunctionServer
 from opencode_rx.client.run.mcp_servers import Registry
@@ -90,7 +90,12 @@ class Planner:
         return evolve(options, permissions=settings.permissions + options.permissions)
 
     async def _rules(
-        self, options: Options, own: list[Grant], agent: str | None, agents: list[Agent], hidden: list[str]
+        self,
+        options: Options,
+        own: list[Grant],
+        agent: str | None,
+        agents: list[ListedAgent],
+        hidden: list[str],
     ) -> Ruling:
         """Returns all the rules for the session: its `own`, the run's, and denials of the `hidden` tools."""
         grants: list[Grant] = []
@@ -129,7 +134,7 @@ class Planner:
                 self._models[name, provider] = models.resolve(name, provider, listed)
         return self._models[name, provider]
 
-    async def _implied_model(self, held: Held, agent: Agent) -> Model | None:
+    async def _implied_model(self, held: Held, agent: ListedAgent) -> Model | None:
         """Returns the model that the server would use for a run that names none."""
         name = agent.model or held.model or await self._client.catalog.default_model()
         return await self._model(name) if name else None
@@ -157,7 +162,7 @@ def _check_budget(options: Options) -> None:
 
 
 def _with_command(
-    options: Options, command: Definition, agents: Sequence[Agent], held: Held
+    options: Options, command: Definition, agents: Sequence[ListedAgent], held: Held
 ) -> tuple[Options, str | None]:
     """Returns `options` with the agent and model that `command` names, and the subagent that it runs in."""
     agent = _find_agent(command.agent or options.agent or held.agent, agents)
@@ -178,7 +183,7 @@ def _with_effort(model: Model | None, effort: str) -> Model:
     return model
 
 
-def _find_agent(name: str | None, agents: Sequence[Agent]) -> Agent:
+def _find_agent(name: str | None, agents: Sequence[ListedAgent]) -> ListedAgent:
     """Returns the agent of that name, or the default one."""
     for agent in agents:
         if name in (None, agent.name):

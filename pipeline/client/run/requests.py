@@ -34,7 +34,7 @@ Guard = Callable[[], Awaitable[object]]
 
 
 @frozen
-class Request:
+class RunRequest:
     """What a caller asks of a run."""
 
     prompt: str | None  # None for a run that only follows a turn
@@ -48,7 +48,7 @@ class Request:
 class Driver:
     """Makes a run's requests, and holds its session until the run has ended."""
 
-    def __init__(self, project: Project, request: Request, turns: TurnFilter) -> None:
+    def __init__(self, project: Project, request: RunRequest, turns: TurnFilter) -> None:
         self.project = project
         self.request = request
         self.session = request.session

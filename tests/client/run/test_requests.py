@@ -61,7 +61,7 @@ async def test_a_stop_that_the_server_does_not_confirm_is_warned_of(opencode, mo
     run = opencode.server.run(opencode.model.script(Step([stall := Stall()])))
     await stall.reached()
     with monkeypatch.context() as patch:
-        patch.setattr("opencode_rx.client.run.run.STOP_WITHIN", 0.1)
+        patch.setattr("opencode_rx.client.run.lifecycle.STOP_WITHIN", 0.1)
         patch.setattr(opencode.server._project.client, "abort", lost)
         await run.abort()
     await opencode.server.session(run.session_id).abort()

@@ -10,7 +10,7 @@ from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.inputs.models import Model
 from opencode_rx.client.inputs.skills import ListedSkill
-from opencode_rx.client.permissions.matching import Agent
+from opencode_rx.client.permissions.matching import ListedAgent
 from opencode_rx.errors import ServerError
 from opencode_rx.protocol.frames import Wire
 
@@ -66,7 +66,7 @@ class V1Catalog(Catalog):
             return error.status == 500
         return False
 
-    async def agents(self) -> list[Agent]:
+    async def agents(self) -> list[ListedAgent]:
         return [_agent(agent) for agent in await self._http.read(list[AgentReply], "/agent")]
 
     async def models(self) -> list[Model]:
@@ -93,9 +93,9 @@ class V1Catalog(Catalog):
         await self._http.request("POST", f"/mcp/{segment(name)}/disconnect")
 
 
-def _agent(agent: AgentReply) -> Agent:
+def _agent(agent: AgentReply) -> ListedAgent:
     model = agent.model.name if agent.model else None
-    return Agent(agent.name, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
+    return ListedAgent(agent.name, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
 
 
 def _model(provider: str, id: str, model: _Model) -> Model:

@@ -13,7 +13,7 @@ from opencode_rx.client.api.permissions import Rules
 from opencode_rx.client.api.v1.http import session_path
 from opencode_rx.client.api.v1.replies import RESET, Configuration, Paths, SessionReply
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import OUTSIDE, Agent, Grant, Grants, Notice, Ruling
+from opencode_rx.client.permissions.matching import OUTSIDE, Grant, Grants, ListedAgent, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.protocol.frames import Wire
 
@@ -81,7 +81,7 @@ class V1Rules(Rules):
             more += [grant._replace(effect="ask") if grant.effect == "allow" else grant for grant in deciding]
         return more
 
-    async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
+    async def keep_asks(self, grants: Grants, agents: Sequence[ListedAgent]) -> Ruling:
         """Denies delegation to the agents that would act unasked. The model can name primary ones too."""
         unsafe = [agent for agent in agents if _skips_asks(agent, grants)]
         if not unsafe or not matching.may([Grant("*", "*", "allow"), *grants], "task", "allow", "ask"):
@@ -137,7 +137,7 @@ def unnamed(own: Grants) -> list[Grant]:
     return matching.denials({"task", "todowrite"} - {grant.action for grant in own})
 
 
-def _skips_asks(agent: Agent, grants: Grants) -> bool:
+def _skips_asks(agent: ListedAgent, grants: Grants) -> bool:
     """Tells whether `agent`, as a subagent without our plugin, could do unasked what `grants` ask about."""
     rules = [*agent.grants, *_inherited(grants), *unnamed(agent.grants)]
     asked = {grant.action for grant in grants if grant.effect == "ask"} - {OUTSIDE}

@@ -11,7 +11,7 @@ from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.client.inputs.models import Model
 from opencode_rx.client.inputs.skills import ListedSkill
-from opencode_rx.client.permissions.matching import Agent
+from opencode_rx.client.permissions.matching import ListedAgent
 from opencode_rx.errors import ServerError
 from opencode_rx.protocol.frames import Wire
 
@@ -69,7 +69,7 @@ class V2Catalog(Catalog):
             return "LocationNotFound" in str(error)
         return False
 
-    async def agents(self) -> list[Agent]:
+    async def agents(self) -> list[ListedAgent]:
         return [_agent(agent) for agent in await data(self._http, list[AgentReply], "/api/agent")]
 
     async def models(self) -> list[Model]:
@@ -103,9 +103,9 @@ class V2Catalog(Catalog):
         return await data(self._http, kind, path)
 
 
-def _agent(agent: AgentReply) -> Agent:
+def _agent(agent: AgentReply) -> ListedAgent:
     model = agent.model.name if agent.model else None
-    return Agent(agent.id, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
+    return ListedAgent(agent.id, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
 
 
 def _model(model: _Model) -> Model:

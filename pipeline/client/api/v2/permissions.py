@@ -8,7 +8,7 @@ from opencode_rx.client.api.permissions import Rules
 from opencode_rx.client.api.v2.http import data, pages, session_path, until_loaded
 from opencode_rx.client.api.v2.replies import Location, SessionReply
 from opencode_rx.client.permissions import matching
-from opencode_rx.client.permissions.matching import OUTSIDE, Agent, Grant, Grants, Notice, Ruling
+from opencode_rx.client.permissions.matching import OUTSIDE, Grant, Grants, ListedAgent, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule
 from opencode_rx.protocol.frames import Wire
 
@@ -63,7 +63,7 @@ class V2Rules(Rules):
     async def only(self, kept: list[str], grants: Grants) -> list[Grant]:
         return matching.deny_except(["*"], [*kept, OUTSIDE], grants)
 
-    def keep_subagent_rules(self, kept: list[str], grants: Grants, agents: Sequence[Agent]) -> Ruling:
+    def keep_subagent_rules(self, kept: list[str], grants: Grants, agents: Sequence[ListedAgent]) -> Ruling:
         actions = [action for action in (*kept, OUTSIDE) if action not in _HARMLESS]
         stricter = [
             agent
@@ -78,7 +78,7 @@ class V2Rules(Rules):
         )
         return matching.withhold("subagent", stricter, agents), [Notice("delegation_denied", message)]
 
-    async def keep_asks(self, grants: Grants, agents: Sequence[Agent]) -> Ruling:
+    async def keep_asks(self, grants: Grants, agents: Sequence[ListedAgent]) -> Ruling:
         """An "always" that somebody once gave in this project beats an ask rule, but not a denial."""
         project = (await self._http.read(Location, "/api/location")).project.id
         saved = await data(self._http, list[_Saved], "/api/permission/saved", projectID=project)
@@ -106,7 +106,7 @@ class V2Rules(Rules):
                 await self.replace(child.id, held, [*child.grants, *denials] if child.id in busy else grants)
 
 
-def _loosened(agent: Agent, action: str, grants: Grants) -> bool:
+def _loosened(agent: ListedAgent, action: str, grants: Grants) -> bool:
     """Tells whether `agent` has a restriction on `action` that `grants` lack."""
     shared = {(grant.resource, grant.effect) for grant in grants if matching.overlap(grant.action, action)}
     its = matching.deciding(agent.grants, action)

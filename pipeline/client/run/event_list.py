@@ -8,7 +8,7 @@ from opencode_rx.events.types import Event
 _BATCH = 1024
 
 
-class Transcript:
+class EventList:
     """A list of events that grows until it is closed."""
 
     def __init__(self) -> None:
@@ -18,7 +18,7 @@ class Transcript:
         self._grown = asyncio.Event()
 
     def add(self, event: Event) -> None:
-        """Appends `event`, unless the transcript is closed."""
+        """Appends `event`, unless the list is closed."""
         if not self.closed:
             self.events.append(event)
             if self._awaited:
@@ -31,7 +31,7 @@ class Transcript:
         self._grown.set()
 
     async def batches(self) -> AsyncGenerator[list[Event], None]:
-        """Yields all the events in order, waiting for more until the transcript is closed."""
+        """Yields all the events in order, waiting for more until the list is closed."""
         read = 0
         while read < len(self.events) or not self.closed:
             batch = self.events[read : read + _BATCH]
