@@ -80,9 +80,8 @@ class SummarizeTurns(Stage):
                 tally.output += text
             elif text.strip():
                 tally.output = text
-            has_calls = any(type(block) is ToolUseBlock for block in event.blocks)
             has_output = tally.output_goes_on or bool(text.strip())
-            tally.output_goes_on = tally.step_was_cut and has_output and not has_calls
+            tally.output_goes_on = tally.step_was_cut and has_output and not _has_calls(event)
         self.emit(event)
 
     @on(TodoListUpdated)
@@ -114,6 +113,10 @@ class SummarizeTurns(Stage):
             truncated=event.truncated,
         )
         self.emit(result)
+
+
+def _has_calls(message: AssistantMessage) -> bool:
+    return any(type(block) is ToolUseBlock for block in message.blocks)
 
 
 def _at_root(event: BaseEvent) -> bool:

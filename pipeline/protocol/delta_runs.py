@@ -30,17 +30,20 @@ def join_runs(lines: list[bytes]) -> list[bytes]:
     """Takes the lines of frames, each with its newline, and puts one line in place of each long run."""
     joined: list[bytes] = []
     done = 0  # how many of `lines` are accounted for in `joined`
-    probe = SHORTEST_RUN - 1
+    probe, stride = SHORTEST_RUN - 1, SHORTEST_RUN
     while probe < len(lines):
         head = _head_of(lines[probe])
         if head and lines[probe - 1][head] == lines[probe][head]:
+            stride = SHORTEST_RUN
             start, run = _run_around(lines, probe, head, earliest=done)
             if len(run) >= SHORTEST_RUN:
                 joined += lines[done:start]
                 joined += _join(run, text_at=head.stop)
                 done = start + len(run)
                 probe = done - 1
-        probe += SHORTEST_RUN
+        elif head:  # sessions that write at the same time leave no runs, so we look less and less often
+            stride *= 2
+        probe += stride
     return joined + lines[done:] if done else lines
 
 

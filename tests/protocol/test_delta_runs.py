@@ -38,6 +38,11 @@ def test_runs_of_two_parts_stay_apart():
     ]
 
 
+def test_a_run_is_found_after_a_stretch_of_interleaved_sessions():
+    mixed = [line("a"), line("b", "prt_2")] * LONG
+    assert join_runs(mixed + [line("c", "prt_3")] * 100) == [*mixed, line("c" * 100, "prt_3")]
+
+
 @pytest.mark.parametrize(
     "lines",
     [

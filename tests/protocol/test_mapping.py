@@ -9,7 +9,8 @@ import pytest
 import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.testing import Drop, Refusal, Step, assert_invariants, tools
-from tests.recorded import of
+from tests import recorded
+from tests.recorded import NAMES, of, through
 
 # The servers do not store these.
 LIVE_ONLY = (oc.RunStarted, oc.ApprovalRequested, oc.ApprovalSettled, oc.ToolOutput, oc.Retry, oc.Title)
@@ -143,3 +144,10 @@ async def test_an_mcp_servers_question_belongs_to_the_call_that_waits_for_it(ope
     assert ask.questions[0].text.startswith("Which colour?")
     assert settled.answers == {"colour": "red"}
     assert "red" in of(events, oc.ToolResult)[0].output
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("/tools")])
+def test_a_stream_that_begins_in_mid_turn_keeps_the_invariants(name):
+    whole = [frame for frame in recorded.frames(name) if frame.session_id]
+    for start in range(12):
+        assert_invariants(through(whole[start:], op.standard()))

@@ -4,7 +4,8 @@ The dialects in `v1` and `v2` read frames, and report what they say to a `Sessio
 of frames. From the top down:
 
     sessions   all the sessions of one server
-    session    one session: when its turns begin and end
+    session    one session: its steps, tool calls and asks
+    lifecycle  when its turns begin and end
     turn       the rules that decide how a turn ends
     tree       a session's parent and children
     work       its open steps, parts and calls, each with a module of its own

@@ -63,5 +63,6 @@ class ChangedFiles:
         reports = [self._reports[id] for id in self._unreported if id and self._reports.get(id)]
         files = {change.path: change for change in changes_of(reports)} if reports else {}
         for paths in self._unreported.values():
-            files.update({path: FileChange(path, None) for path in paths})
+            for path in paths:
+                files[path] = FileChange(path, None)
         return tuple([files[path] for path in sorted(files)])

@@ -8,6 +8,9 @@ from opencode_rx.rx.stage import Routes
 class Outlet:
     """The side of a session that its steps, calls and asks can see."""
 
+    # Every frame reads a session's attributes, and Python is slow to find over thirty without slots.
+    __slots__ = ("out", "scope", "time")
+
     def __init__(self, scope: Scope, out: Routes) -> None:
         self.scope = scope
         self.time: int | None = None  # the last time that the server gave for the session

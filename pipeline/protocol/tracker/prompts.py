@@ -51,7 +51,7 @@ class Prompt:
         return UserMessage(outlet.scope, self.time, self.id, self.text, files, is_brief or self.is_synthetic)
 
 
-class Prompts:
+class PromptQueue:
     """A session's prompts, from when the server first mentions them until they are emitted."""
 
     __slots__ = ("_queued", "waiting")

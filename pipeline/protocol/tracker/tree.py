@@ -16,6 +16,12 @@ _DEPTH_LIMIT = 100  # a session below this counts as a root, because we recurse 
 class Node(Outlet):
     """The part of a session that concerns its relatives. Dicts with no values serve as ordered sets."""
 
+    __slots__ = (
+        "_background", "_background_shells", "_find", "_has_finished_task", "_is_pinned", "_is_working",
+        "_title_is_told", "_unlinked", "brief", "directory", "id", "parent", "project_root", "running",
+        "title", "work",
+    )  # fmt: skip
+
     def __init__(self, id: str, origin: str, out: Routes, find: Callable[[str], Self]) -> None:
         super().__init__(Scope(id, id, None, origin), out)
         self.id = id

@@ -34,7 +34,7 @@ a. The server is DONE.
 b. The server is IDLE, and there is an error or the model has nothing left to do.
 c. The server has not been BUSY for `IDLE_TICKS` ticks of a source's clock.
 
-Under (a) and (b), `Session.settle` still waits for open steps and foreground subagents, whose last frames can
+Under (a) and (b), `Lifecycle.settle` still waits for open steps and foreground subagents, whose last frames can
 follow the idle.
 """
 
@@ -47,6 +47,8 @@ IDLE_TICKS = 3
 ABORTED = Failure("aborted", "The turn was aborted.")
 NO_ANSWER = Failure("no_answer", "The server took the prompt and went idle without an answer.")
 OUTPUT_LIMIT = Failure("output-limit", "The model reached its output limit, so the answer is cut short.")
+# Logs hold this message, and only it tells a turn that the server lost from a server that a reader lost.
+# Both are documented as `server_gone`. So its wording is part of the stored format, and must not change.
 STRANDED = Failure("server_gone", "The server no longer runs this turn. It was probably restarted.")
 TRUNCATED = Failure("truncated", "The stream ended before the turn did.")
 
@@ -55,7 +57,7 @@ Ending = tuple[Status, Failure | None]
 
 def is_guess(failure: Failure | None) -> bool:
     """Whether a failure only says that a reader lost sight of a turn, which may have gone on without it."""
-    if failure is None or failure.message == STRANDED.message:  # the server really lost that turn
+    if failure is None or failure == STRANDED:
         return False
     return failure.kind in ("server_gone", "unauthorized", "truncated", "closed", "too_many_turns")
 

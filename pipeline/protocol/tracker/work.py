@@ -50,6 +50,8 @@ class Work:
 
     def release(self, message_id: str) -> None:
         """Replays the updates that were held for a message, now that it has come."""
+        if not self._early:
+            return
         for part_id, (owner, replay) in list(self._early.items()):
             if owner == message_id:
                 del self._early[part_id]
@@ -79,6 +81,8 @@ class Work:
 
     def end_deferred_steps(self) -> None:
         """Closes the steps that are known to be complete, and were only kept open for late parts."""
+        if not self.steps:
+            return
         for step in list(self.steps.values()):
             if step.deferred_end:
                 step.deferred_end()

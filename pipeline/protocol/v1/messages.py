@@ -50,9 +50,7 @@ class MessageUpdated(Body):
         step = session.work.steps.get(info.id)
         if step is None:
             if info.path:
-                session.locate(
-                    info.path.cwd, None if info.path.root == "/" else info.path.root
-                )  # "/" outside git
+                session.locate(info.path.cwd, info.path.git_root)
             step = session.step(
                 info.id,
                 info.model,
@@ -140,9 +138,11 @@ class PartUpdated(Body):
             self._advance(session, call, part.state)
         elif part.tokens:
             step.pay(usage(part.tokens, part.cost), part.reason, part.id)
-        if part.snapshot or part.type == "patch":
+        if part.type == "patch":
             paths = [relative(path, session.project_root) for path in part.files]
             session.changes.touched(paths, step.prompt_id)
+        elif part.snapshot:
+            session.changes.touched((), step.prompt_id)
 
     def _of_prompt(self, session: Session, prompt: Prompt) -> None:
         part = self.part

@@ -87,7 +87,12 @@ class Summary(Wire):
 
 class Paths(Wire):
     cwd: str | None = None
-    root: str | None = None  # of the git project
+    root: str | None = None
+
+    @property
+    def git_root(self) -> str | None:
+        """The root of the git project. Outside git, the server gives `/`."""
+        return None if self.root == "/" else self.root
 
 
 class Message(Wire):

@@ -11,7 +11,7 @@ from opencode_rx.protocol.frames import Body
 from opencode_rx.protocol.tracker.call import Call
 from opencode_rx.protocol.tracker.part import Part
 from opencode_rx.protocol.tracker.session import Session
-from opencode_rx.protocol.tracker.turn import Progress as TurnProgress
+from opencode_rx.protocol.tracker.turn import Progress
 from opencode_rx.protocol.v2.shapes import V2, Content, Model, Problem, Recorded, task
 
 
@@ -20,7 +20,7 @@ class OfStep(Body):
 
 
 @V2.on("session.step.started")
-class StepStarted(OfStep):
+class StepBegan(OfStep):
     """Sent with the first token, and again for each retry. `started` is when the model was called."""
 
     model: Model | None = None
@@ -71,12 +71,10 @@ class StepEnded(OfStep):
         else:  # the provider refused the request
             usage = None
         is_answer = not self.error and self.finish not in ("tool-calls", "length")
-        progress = TurnProgress.ANSWERED if is_answer else TurnProgress.UNFINISHED
+        progress = Progress.ANSWERED if is_answer else TurnProgress.UNFINISHED
         finish = self.finish
-        if self.error and finish in (
-            None,
-            "error",
-        ):  # the stream says nothing where the stored step says error
+        # The stream gives no reason where the stored step says `error`. Both must give the same event.
+        if self.error and finish in (None, "error"):
             finish = None if is_aborted else "error"
         session.end_step(step, progress, session.time, usage, finish)
 
@@ -127,7 +125,7 @@ class TextStarted(OfStep):
 
 
 @V2.on("session.text.delta")
-class TextDelta(TextPiece):
+class TextPartDelta(TextPiece):
     kind: ClassVar = "text"
     assistant_message_id: str
     ordinal: int = 0
@@ -160,7 +158,7 @@ class ReasoningStarted(TextStarted):
 
 
 @V2.on("session.reasoning.delta")
-class ReasoningDelta(TextDelta):
+class ReasoningPartDelta(TextPartDelta):
     kind = "reasoning"
 
 
@@ -204,7 +202,7 @@ class Called(OfCall):
 
 
 @V2.on("session.tool.progress")
-class Progress(OfCall, kw_only=True):
+class ToolProgress(OfCall, kw_only=True):
     """Names the subagent's session, or the shell, that a call has started."""
 
     notable = True
@@ -229,7 +227,7 @@ class Progress(OfCall, kw_only=True):
 
 
 @V2.on("session.tool.success")
-class Success(Progress, kw_only=True):
+class Success(ToolProgress, kw_only=True):
     """A call that moves its work to the background succeeds at once, with the status `running`."""
 
     content: tuple[Content, ...] = ()
@@ -289,7 +287,7 @@ class CompactionEnded(Body):
             usage = self.tokens.usage(self.cost) if self.tokens else UNKNOWN
             is_manual = session.turn is not None and session.turn.id == step.id
             failure = self.error.failure if self.error and is_manual else None
-            progress = TurnProgress.ANSWERED if is_manual else TurnProgress.UNFINISHED
+            progress = Progress.ANSWERED if is_manual else TurnProgress.UNFINISHED
             session.end_step(step, progress, session.time, usage, error=failure)
 
 

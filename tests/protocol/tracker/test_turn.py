@@ -97,3 +97,8 @@ def test_an_idle_between_steps_ends_the_turn_in_time_unless_it_is_denied(denial)
 def test_a_turn_that_the_server_lost_is_a_fact_and_one_that_we_lost_is_a_guess():
     failures = None, STRANDED, OVERFLOW, TRUNCATED, Failure("server_gone", "Lost OpenCode.")
     assert [is_guess(failure) for failure in failures] == [False, False, False, True, True]
+
+
+def test_a_turn_that_the_server_lost_is_no_guess_as_the_first_release_stored_it():
+    stored = Failure("server_gone", "The server no longer runs this turn. It was probably restarted.")
+    assert not is_guess(stored)
