@@ -22,7 +22,7 @@ _CODES = ("scope", "kind", "status", "decision", "purpose", "tool_name", "model"
 
 _LONG_OUTPUT = 4096  # characters; a shorter output is searched again faster than it is looked up
 
-# After one of these, the part that a session was writing gets no more text.
+# After one of these, the part that a session was writing gets no more text, unless a gap delayed it.
 _PART_ENDS = (
     ev.ToolInputStarted,
     ev.AssistantMessage,
@@ -75,6 +75,7 @@ class _OpenPart:
     offset: int  # the length of the redacted text that has been passed on
     before: str = ""  # the last character of the text that has been dealt with
     held: str = ""  # the text after that, which may be the beginning of a secret
+    shown: str = ""  # what has been passed on of `held` all the same, because the part seemed to be over
 
 
 class Redactor:
@@ -154,10 +155,14 @@ class Redactor:
         part = self._holding.pop((origin, session_id), None)
         if part:
             redacted = self._everywhere.redact(part.before + part.held, len(part.before))
-            part.before, part.held = part.held[-1], ""
             self._pass_on(part, redacted)
+            part.shown = redacted  # `held` stays, so that a secret is still found if its rest comes late
 
     def _pass_on(self, part: _OpenPart, text: str) -> None:
+        if part.shown:
+            repeated = len(os.path.commonprefix([part.shown, text]))
+            text = text[repeated:]
+            part.shown = "" if text else part.shown[repeated:]
         delta: Any = part.last
         if text != delta.text or part.offset != delta.offset:
             delta = type(delta)(delta.scope, delta.time, text, delta.part_id, part.offset)

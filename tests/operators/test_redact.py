@@ -117,6 +117,21 @@ def test_other_events_between_the_halves_of_a_secret_do_not_let_it_through():
     assert [event.text for event in of(events, oc.TextDelta)] == ["It is ", "Other", "[redacted]."]
 
 
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        (["It is hunt", "er2-hunter2."], "It is hunt[redacted]."),
+        (["It is hunt", "er", "s' day."], "It is hunters' day."),
+        ([f"It is {KEY}", " now."], "It is [redacted] now."),
+    ],
+)
+def test_text_that_comes_after_a_tool_call_is_still_redacted_with_what_came_before(pieces, expected):
+    call = oc.ToolInputStarted(SCOPE, 1, "call", "shell")
+    events = through([event for delta in deltas(pieces) for event in (delta, call)], op.redact(KEY))
+    texts = [delta.text for delta in of(events, oc.TextDelta)]
+    assert ("".join(texts), of(events, oc.TextDelta)) == (expected, deltas(texts))
+
+
 def test_text_that_was_held_back_comes_out_in_order():
     events = through([*deltas(["I hunt"]), *deltas(["and hunt"], "next")], op.redact(KEY))
     assert [event.text for event in events] == ["I ", "hunt", "and ", "hunt"]

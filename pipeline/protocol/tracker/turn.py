@@ -34,8 +34,8 @@ a. The server is DONE.
 b. The server is IDLE, and there is an error or the model has nothing left to do.
 c. The server has not been BUSY for `IDLE_TICKS` ticks of a source's clock.
 
-Under (a) and (b), `Lifecycle.settle` still waits for open steps and foreground subagents, whose last frames can
-follow the idle.
+Under (a) and (b), `Lifecycle.settle` still waits for open steps and foreground subagents, whose last frames
+can follow the idle.
 """
 
 from enum import Enum, auto

@@ -71,7 +71,7 @@ class StepEnded(OfStep):
         else:  # the provider refused the request
             usage = None
         is_answer = not self.error and self.finish not in ("tool-calls", "length")
-        progress = Progress.ANSWERED if is_answer else TurnProgress.UNFINISHED
+        progress = Progress.ANSWERED if is_answer else Progress.UNFINISHED
         finish = self.finish
         # The stream gives no reason where the stored step says `error`. Both must give the same event.
         if self.error and finish in (None, "error"):
@@ -287,7 +287,7 @@ class CompactionEnded(Body):
             usage = self.tokens.usage(self.cost) if self.tokens else UNKNOWN
             is_manual = session.turn is not None and session.turn.id == step.id
             failure = self.error.failure if self.error and is_manual else None
-            progress = Progress.ANSWERED if is_manual else TurnProgress.UNFINISHED
+            progress = Progress.ANSWERED if is_manual else Progress.UNFINISHED
             session.end_step(step, progress, session.time, usage, error=failure)
 
 
