@@ -1,6 +1,7 @@
 """The operator that turns frames into events. The mapping itself is in `opencode_rx.protocol`."""
 
 from collections.abc import Callable
+from functools import partial
 
 from reactivex import Observable
 
@@ -22,8 +23,9 @@ def unify_then(*stages: Callable[[Routes], Stage]) -> Operator[Frame, Event]:
     """Returns an operator of `Unify` and these stages, which reads its source in the cheapest form."""
 
     def apply(source: Observable[Frame]) -> Observable[Event]:
-        frames = source.joined if isinstance(source, FrameSource) else source
-        return frames.pipe(operator(Unify, *stages))
+        if isinstance(source, FrameSource):
+            return source.batches.pipe(operator(partial(UnifyBatches, source.origin), *stages))
+        return source.pipe(operator(Unify, *stages))
 
     return apply
 
@@ -67,3 +69,29 @@ class Unify(Stage):
     def close(self) -> None:
         for tracker in self._trackers.values():
             tracker.close()
+
+
+class UnifyBatches(Stage):
+    """`Unify` for lists of one server's frames, which saves two calls for each frame."""
+
+    def __init__(self, origin: str, out: Routes) -> None:
+        super().__init__(out)
+        self._tracker = Tracker(origin, out)
+
+    @on(list)
+    def _take(self, frames: list[Frame]) -> None:
+        tracker = self._tracker
+        sessions = tracker.by_id
+        for frame in frames:
+            body = frame.body
+            id = body.session_id
+            if id is None:
+                body.apply_to_all(tracker)
+                continue
+            session = sessions.get(id) or tracker.session(id)
+            if frame.time:
+                session.time = frame.time
+            body.apply(session)
+
+    def close(self) -> None:
+        self._tracker.close()

@@ -1,6 +1,7 @@
 """Turns the bytes of an event stream into frames, whichever version of OpenCode sent them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import ValidationError
 
@@ -15,15 +16,19 @@ from opencode_rx.protocol.v2.wire import V2
 
 
 class Reader:
-    """Decodes one stream. With `join_deltas`, a run of one part's deltas in a chunk becomes one frame.
+    """Decodes one stream.
 
     Each frame is first decoded in the dialect of the frame before it, which nearly always works. Only a frame
     that fails is examined, to see whether it is of the other dialect, of an unknown type, or malformed.
+
+    `lean` is for frames that only the mapping will see. A run of one part's deltas in a chunk then becomes
+    one frame, and a frame may lack its `origin` and `raw`.
     """
 
-    def __init__(self, origin: str, *, join_deltas: bool = False) -> None:
+    def __init__(self, origin: str, *, lean: bool = False) -> None:
         self._origin = origin
-        self._parser = Parser(rewrite=join_runs if join_deltas else None)
+        self._lean = lean
+        self._parser = Parser(rewrite=join_runs if lean else None)
         self._decode: Callable[[bytes], Frame] = _undecided
 
     def feed(self, chunk: bytes) -> list[Frame]:
@@ -35,7 +40,12 @@ class Reader:
         return self._frames(self._parser.close())
 
     def _frames(self, events: list[bytes]) -> list[Frame]:
-        origin, decode, frames = self._origin, self._decode, []
+        origin, decode = self._origin, self._decode
+        frames: list[Frame] = []
+        if self._lean:
+            with suppress(ValueError, RecursionError):  # the loop below goes on from the frame that failed
+                frames.extend(map(decode, events))
+            events = events[len(frames) :]
         for raw in events:
             try:
                 frame = decode(raw)

@@ -88,11 +88,12 @@ class Frame(Struct, kw_only=True, gc=False):
 
 
 class FrameSource(Observable[Frame]):
-    """A source of frames that has a cheaper form, for subscribers that only want the events.
+    """One server's frames, with a cheaper form for subscribers that only want the events.
 
-    `joined` is the same stream, except that a run of deltas may be a single frame that no server sent.
+    `batches` is the same stream as lists of lean frames, which `decode.py` describes.
     """
 
-    def __init__(self, frames: Observable[Frame], joined: Observable[Frame]) -> None:
+    def __init__(self, origin: str, frames: Observable[Frame], batches: Observable[list[Frame]]) -> None:
         super().__init__(lambda observer, scheduler: frames.subscribe(observer, scheduler=scheduler))
-        self.joined = joined
+        self.origin = origin
+        self.batches = batches

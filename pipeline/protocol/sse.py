@@ -6,11 +6,14 @@ Bytes go in, cut anywhere, and the data of each event comes out. We need none of
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from io import BytesIO
+from operator import itemgetter
 
 FRAME_LIMIT = 64 * 2**20
 OVERSIZED = b"(oversized)"  # stands in for an event past the limit; compare it with `is`
 
 Rewrite = Callable[[list[bytes]], list[bytes]]
+
+_data_of_line: Callable[[bytes], bytes] = itemgetter(slice(len(b"data: "), -1))
 
 
 class Parser:
@@ -91,7 +94,7 @@ class Parser:
         if self._rewrite:
             lines = self._rewrite(lines)
         if min(lines)[:6] == max(lines)[:6] == b"data: ":  # then so do all that sort between them
-            return [line[6:-1] for line in lines]
+            return list(map(_data_of_line, lines))
         return None
 
 

@@ -4,7 +4,6 @@ import os
 from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import partial
 
 import aiohttp
 from aiohttp_sse_client.client import EventSource
@@ -29,17 +28,19 @@ def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
         oc.from_sse("http://127.0.0.1:4096/event").pipe(op.standard()).subscribe(print)
     """
     address, headers = credentials(url, password)
+    origin = str(address.origin())
 
-    async def batches(join_deltas: bool) -> AsyncGenerator[list[Frame], None]:
-        async with (
-            stream_pool(headers) as pool,
-            aclosing(stream(pool, address, str(address.origin()), join_deltas=join_deltas)) as source,
-        ):
+    async def batches(*, lean: bool = False) -> AsyncGenerator[list[Frame], None]:
+        async with stream_pool(headers) as pool, aclosing(stream(pool, address, origin, lean=lean)) as source:
             async for batch in source:
                 yield batch
 
-    exact, joined = partial(batches, False), partial(batches, True)
-    return FrameSource(observe(exact, waits=False), observe(joined, waits=False))
+    async def unopened() -> AsyncGenerator[list[list[Frame]], None]:
+        async with aclosing(batches(lean=True)) as source:
+            async for batch in source:
+                yield [batch]
+
+    return FrameSource(origin, observe(batches, waits=False), observe(unopened, waits=False))
 
 
 def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
@@ -62,7 +63,7 @@ def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
 
 
 async def stream(
-    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE, *, join_deltas: bool = False
+    pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE, *, lean: bool = False
 ) -> AsyncGenerator[list[Frame], None]:
     """Yields the frames that have arrived, a few megabytes at most at a time, until the stream ends.
 
@@ -82,7 +83,7 @@ async def stream(
             raise ServerError(f"{url} is no event stream: 1.x has it at /event, 2.x at /api/event.", 404)
         responses.append(response)
 
-    reader = Reader(origin, join_deltas=join_deltas)
+    reader = Reader(origin, lean=lean)
     timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
     try:
         async with EventSource(

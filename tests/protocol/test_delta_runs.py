@@ -70,6 +70,6 @@ def test_anything_else_is_left_alone(lines):
 @given(st.sampled_from([1, 2]), st.lists(st.text(min_size=1), min_size=LONG, max_size=2 * LONG))
 def test_joining_changes_only_where_the_text_is_cut(major, words):
     stream = Story([[Step([*words, "."], reasoning=[*words, "."])]]).record(major).stream
-    exact, joined = events(stream), events(stream, join_deltas=True)
+    exact, joined = events(stream), events(stream, lean=True)
     assert merged(joined) == merged(exact)
     assert sum(isinstance(event, oc.Delta) for event in joined) < len(words)
