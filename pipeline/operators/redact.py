@@ -160,7 +160,7 @@ class Redactor:
 
     def _pass_on(self, part: _OpenPart, text: str) -> None:
         if part.shown:
-            repeated = len(os.path.commonprefix([part.shown, text]))
+            repeated = len(os.path.commonprefix([part.shown, text]))  # noqa: RUF071 (texts, not paths)
             text = text[repeated:]
             part.shown = "" if text else part.shown[repeated:]
         delta: Any = part.last

@@ -15,7 +15,7 @@ from opencode_rx.protocol.v1.wire import V1
 from opencode_rx.protocol.v2.wire import V2
 
 
-class Reader:
+class StreamDecoder:
     """Decodes one stream.
 
     Each frame is first decoded in the dialect of the frame before it, which nearly always works. Only a frame

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.decode import StreamDecoder
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.rx.stage import Operator, Routes, Stage, on, operator
 
@@ -19,7 +19,7 @@ def parse(origin: str = "") -> Operator[bytes, Frame]:
 class _Parse(Stage):
     def __init__(self, out: Routes, origin: str) -> None:
         super().__init__(out)
-        self._reader = Reader(origin)
+        self._reader = StreamDecoder(origin)
 
     @on(bytes, bytearray, memoryview)
     def _chunk(self, chunk: Any) -> None:

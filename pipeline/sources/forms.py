@@ -13,7 +13,7 @@ from msgspec.json import Decoder
 
 from opencode_rx.errors import FormatError
 from opencode_rx.protocol.control import Malformed
-from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.decode import StreamDecoder
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.lenient_json import mend
 from opencode_rx.sources.json_values import JsonValues, is_raw_event
@@ -101,7 +101,7 @@ def _is_noise(frame: Frame) -> bool:
 
 
 def _stream(chunks: Iterator[bytes], origin: str) -> Iterator[list[Frame]]:
-    reader = Reader(origin)
+    reader = StreamDecoder(origin)
     yield from map(reader.feed, chunks)
     yield reader.close()
 

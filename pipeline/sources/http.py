@@ -11,7 +11,7 @@ from reactivex import Observable
 from yarl import URL
 
 from opencode_rx.errors import AuthError, OptionError, ServerError
-from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.decode import StreamDecoder
 from opencode_rx.protocol.frames import Frame, FrameSource
 from opencode_rx.rx.bridge import observe
 from opencode_rx.sources.coalesce import READ_LIMIT, SLICE, Connector
@@ -83,7 +83,7 @@ async def stream(
             raise ServerError(f"{url} is no event stream: 1.x has it at /event, 2.x at /api/event.", 404)
         responses.append(response)
 
-    reader = Reader(origin, lean=lean)
+    reader = StreamDecoder(origin, lean=lean)
     timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
     try:
         async with EventSource(

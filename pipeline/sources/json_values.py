@@ -9,7 +9,7 @@ from msgspec.json import Decoder, decode
 
 from opencode_rx.events.codec import from_dict
 from opencode_rx.protocol.control import Malformed
-from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.decode import StreamDecoder
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.lenient_json import loads, mend
 from opencode_rx.protocol.past import Member, tree_frames
@@ -59,7 +59,7 @@ class JsonValues:
 
     def __init__(self, origin: str) -> None:
         self._origin = origin
-        self._reader = Reader(origin)
+        self._reader = StreamDecoder(origin)
         self._run = PrintedRun()
         self._exports: dict[str, Member] = {}
         self.stranger: str | None = None  # what the first value that we could not play seems to be

@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.events.deltas import merged
-from opencode_rx.protocol.decode import Reader
+from opencode_rx.protocol.decode import StreamDecoder
 from opencode_rx.protocol.delta_runs import SHORTEST_RUN, join_runs
 from opencode_rx.testing import Step, Story
 from tests.recorded import through
@@ -21,7 +21,7 @@ def line(text, part="prt_1", separators=(",", ":"), **after):
 
 
 def events(stream, **how):
-    return through(Reader("", **how).feed(stream), op.standard())
+    return through(StreamDecoder("", **how).feed(stream), op.standard())
 
 
 @pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])

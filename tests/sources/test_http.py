@@ -6,6 +6,7 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx import operators as op
+from opencode_rx.events.deltas import merged
 from tests import recorded
 
 STREAM = recorded.stream("1.19.5/text")
@@ -94,3 +95,13 @@ async def test_a_real_server_streams_with_its_password_and_not_without(shared, m
 def test_a_bad_url_is_refused_without_repeating_it(url):
     with pytest.raises(oc.OptionError, match=r"^A server's URL looks like"):
         oc.from_sse(url)
+
+
+@pytest.mark.parametrize("name", ["1.19.5/subagent", "2.2.5/subagent"])
+async def test_the_cheaper_way_into_standard_gives_the_same_events(name):
+    whole = recorded.stream(name)
+    middle = whole.index(b"\n\n", len(whole) // 2) + 2
+    body = whole[:middle] + b'data: {"type": "novel"}\n\ndata: \n\ndata: {oops\n\n' + whole[middle:]
+    async with serving(CHUNKED + chunked(body)) as url:
+        events = [event async for event in oc.iterate(oc.from_sse(f"{url}/event").pipe(op.standard()))]
+    assert merged(events) == merged(recorded.through([body], oc.parse(url), op.standard()))

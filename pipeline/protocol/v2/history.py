@@ -224,7 +224,7 @@ def _compaction(turn: PastTurn, message: Stored) -> None:
 def _step(turn: PastTurn, message: Stored) -> None:
     """Adds an assistant message: its start, its content, the results of its calls, and its own end."""
     id, ordinals = message.id, Counter[str]()
-    turn.add(message.time.created, steps.StepStarted(id, message.model, message.agent))
+    turn.add(message.time.created, steps.StepBegan(id, message.model, message.agent))
     ends: list[tuple[int, Body]] = []
     for item in message.content:
         if item.state:
@@ -262,7 +262,7 @@ def _call(turn: PastTurn, message_id: str, item: Item, state: ToolState) -> list
     turn.add(item.time.created, steps.InputStarted(*ids, item.name))
     if isinstance(state.input, dict) and state.status != "streaming":
         turn.add(None, called(*ids, state.input, item.time.ran))
-        turn.add(None, steps.Progress(*ids, metadata=metadata))
+        turn.add(None, steps.ToolProgress(*ids, metadata=metadata))
     if state.error:
         return [(item.time.completed or 0, steps.ToolFailed(*ids, metadata=metadata, error=state.error))]
     if state.status == "completed":
