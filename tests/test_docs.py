@@ -12,7 +12,10 @@ from opencode_rx.cli import COMMANDS, main
 from tests.client.actions import repos
 from tests.programs import CHECKOUT, execute
 
-PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]}
+PAGES = {
+    path: path.read_text()
+    for path in [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/**/*.md"))]
+}
 BLOCK = re.compile(r"^( *)```(\w+)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 USES_OPENCODE = re.compile(r"launch\(|scripted_server\(|OPENCODE_URL")
 
@@ -61,9 +64,15 @@ async def test_every_example_passes_the_type_checker(tmp_path):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_a_link_to_a_file_leads_to_one(path):
-    links = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", BLOCK.sub("", PAGES[path]))
-    assert [link for link in links if not (path.parent / link).exists()] == []
+def test_a_link_leads_to_a_file_and_a_heading_that_exist(path):
+    def leads_somewhere(file, anchor):
+        target = (path.parent / file).resolve() if file else path
+        headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        return target.exists() and anchor in ["", *anchors]
+
+    links = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", PAGES[path]))
+    assert [link for link in links if not leads_somewhere(*link)] == []
 
 
 @pytest.mark.parametrize("name", COMMANDS)
