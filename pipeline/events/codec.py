@@ -17,6 +17,7 @@ from cattrs.strategies import configure_tagged_union
 
 from opencode_rx.errors import FormatError
 from opencode_rx.events.content import Answer, Block, Scope
+from opencode_rx.events.deltas import DraftDelta
 from opencode_rx.events.types import Event, TextDelta, Thinking, UnknownEvent
 
 _CLASSES: dict[str, type[Event]] = {cls.type: cls for cls in get_args(Event) if cls is not UnknownEvent}
@@ -139,14 +140,18 @@ class _DeltaFields(msgspec.Struct, gc=False):
         text, part = delta.text, delta.part_id
         if not (type(session) is type(root) is type(scope.origin) is type(text) is type(part) is str):
             return None
-        if not isinstance(task, _OPTIONAL_TEXT):
+        if task is not None and type(task) is not str:
             return None
         return _DeltaFields(delta.type, session, root, task, scope.origin, time, text, part, delta.offset)
 
     def event(self) -> Event:
-        scope = _scope(self.session_id, self.root_session_id, self.subagent_task_id, self.origin)
-        kind = TextDelta if self.type == "text_delta" else Thinking
-        return kind(scope, self.time, self.text, self.part_id, self.offset)
+        """Returns the delta that has these fields."""
+        delta: Any = DraftDelta()  # type: ignore[call-arg]
+        delta.scope = _scope(self.session_id, self.root_session_id, self.subagent_task_id, self.origin)
+        delta.time, delta.text, delta.part_id, delta.offset = self.time, self.text, self.part_id, self.offset
+        delta.__class__ = TextDelta if self.type == "text_delta" else Thinking
+        event: Event = delta
+        return event
 
 
 _DELTAS = TextDelta, Thinking

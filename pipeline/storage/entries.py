@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -11,10 +12,12 @@ from opencode_rx.events.content import Scope
 from opencode_rx.events.types import Event, WarningEvent
 from opencode_rx.storage.types import Entry
 
+_entry = partial(tuple.__new__, Entry)  # `Entry._make`, without a Python call for each event
+
 
 def entries(first: int, lines: Sequence[bytes]) -> list[Entry]:
     """Parses consecutive events, of which the first has the number `first`."""
-    return list(map(Entry._make, enumerate(map(stored_event, lines), first)))
+    return list(map(_entry, enumerate(map(stored_event, lines), first)))
 
 
 def stored_event(line: bytes | str) -> Event:

@@ -67,9 +67,9 @@ def period(kind: str, since: int | None, until: int | None) -> tuple[str, str]:
     """Returns the keys under `kind` for a period. Calls with no time are only in an unbounded one."""
     if since is None and until is None:
         return under(f"{kind}/")
-    return keys.at(kind, _EARLIEST if since is None else since), keys.at(
-        kind, _LATEST if until is None else until
-    )
+    low = keys.at(kind, _EARLIEST if since is None else since)
+    high = keys.at(kind, _LATEST if until is None else until)
+    return low, high
 
 
 def _grouping(query: SpendQuery) -> Callable[[list[Any]], Group]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple, cast
 
 import msgspec
@@ -12,7 +13,7 @@ from opencode_rx.events.types import Event, UsageEvent
 from opencode_rx.storage.index import keys
 from opencode_rx.storage.index.state import FACT_TYPES, IndexedSession, decode_session
 from opencode_rx.storage.index.table import IndexTable, chunks, under
-from opencode_rx.storage.totals import Totals, calls_in, negated, total, totals_of
+from opencode_rx.storage.totals import Totals, calls_in, negated, plus, totals_of
 
 
 class Facts(NamedTuple):
@@ -41,6 +42,9 @@ class Hourly(NamedTuple):
     session: str | None
     subagent: str | None
     totals: Totals
+
+
+_Group = tuple[int | None, str | None, str, str | None, str | None]  # an `Hourly` without its totals
 
 
 async def index_events(table: IndexTable, appends: Iterable[Facts]) -> None:
@@ -86,8 +90,7 @@ class Change:
         self._table = table
         self._stored: dict[str, IndexedSession] = {}
         self._rows: dict[str, str | None] = {}
-        self._spent: dict[tuple[int | None, str | None, str, str | None, str | None], list[Totals]]
-        self._spent = defaultdict(list)
+        self._spent: dict[_Group, Totals] = {}
 
     async def load(self, ids: Collection[str]) -> None:
         """Reads those of the sessions that the index has."""
@@ -151,12 +154,11 @@ class Change:
     def _add(self, call: UsageEvent, totals: Totals) -> None:
         scope = call.scope
         hour = None if call.time is None else call.time - call.time % keys.HOUR_MS
-        self._spent[hour, call.model, scope.origin, scope.root_session_id, scope.subagent_task_id].append(
-            totals
-        )
+        group = hour, call.model, scope.origin, scope.root_session_id, scope.subagent_task_id
+        self._spent[group] = plus(self._spent[group], totals) if group in self._spent else totals
         session = self.sessions.get(scope.root_session_id or "")
         if session and call.call_id not in session.counted:
-            session.totals = total([session.totals, totals])
+            session.totals = plus(session.totals, totals)
 
     async def write(self) -> None:
         """Writes all that has changed."""
@@ -168,15 +170,15 @@ class Change:
 
     async def _sum_hours(self) -> None:
         added: dict[str, list[Hourly]] = defaultdict(list)
-        for (hour, model, origin, session, subagent), parts in self._spent.items():
-            detail = Hourly(hour, model, origin, session, subagent, total(parts))
+        for (hour, model, origin, session, subagent), spent in self._spent.items():
+            detail = Hourly(hour, model, origin, session, subagent, spent)
             added[keys.at("detail", hour, _encode(detail[1:5]))].append(detail)
             coarse = Hourly(hour, model, origin, None, None, detail.totals)
             added[keys.at("hour", hour, _encode(coarse[1:3]))].append(coarse)
         for key, value in (await self._table.get(added)).items():
             added[key].append(Hourly(*_decode(value)))
         for key, rows in added.items():
-            totals = total([row.totals for row in rows])
+            totals = reduce(plus, [row.totals for row in rows])
             self._rows[key] = _encode([*rows[0][:-1], totals]) if calls_in(totals) else None
 
     def _save(self, session_id: str, old: IndexedSession | None, new: IndexedSession | None) -> None:
