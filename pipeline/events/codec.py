@@ -146,7 +146,7 @@ class _DeltaFields(msgspec.Struct, gc=False):
 
     def event(self) -> Event:
         """Returns the delta that has these fields."""
-        delta: Any = DraftDelta()  # type: ignore[call-arg]
+        delta: Any = DraftDelta()
         delta.scope = _scope(self.session_id, self.root_session_id, self.subagent_task_id, self.origin)
         delta.time, delta.text, delta.part_id, delta.offset = self.time, self.text, self.part_id, self.offset
         delta.__class__ = TextDelta if self.type == "text_delta" else Thinking

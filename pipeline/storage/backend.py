@@ -15,8 +15,11 @@ class Backend(ABC):
     """Keeps the data of a `Store`: logs, records, sums, and a sorted table for the index.
 
     Arguments arrive checked. Each write is atomic, and is applied once however often the back end retries
-    it. A fault is a `StoreError`. After a write by any process, tell `self.notifier`, which wakes those who
-    wait. `opencode_rx.testing.StoreContract` tests all of this.
+    it. A fault is a `StoreError`. Names and keys sort by code point.
+
+    After a write by any process, call `self.notifier.stream_changed` or `record_changed`, which wake those
+    who wait. Call `anything_changed` when news may have been missed, as after a lost connection.
+    `opencode_rx.testing.StoreContract` tests all of this.
 
     Example:
         store = oc.Store(MyBackend())

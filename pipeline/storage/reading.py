@@ -17,7 +17,7 @@ Parsed = tuple[Head, list[Entry]]
 _PARSED_AT_ONCE = 100
 
 
-class Reader:
+class LogReader:
     """Reads the logs of one back end. Followers that want the same page share one read."""
 
     def __init__(self, backend: Backend) -> None:

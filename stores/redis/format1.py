@@ -6,7 +6,7 @@ from typing import Any
 
 from opencode_rx.stores.redis.connection import Link
 from opencode_rx.stores.redis.keys import Keys
-from opencode_rx.stores.redis.registry import Registry
+from opencode_rx.stores.redis.registry import StreamRegistry
 from opencode_rx.stores.redis.scripts.registry import SET_FORMAT
 from opencode_rx.stores.redis.scripts.script import Script
 
@@ -20,7 +20,7 @@ _DROP = Script("", "return redis.call('UNLINK', KEYS[1])")
 class RedisFormat1:
     """The Redis side of `stores.upgrading.Format1Store`. Format 1 kept the model calls by stream."""
 
-    def __init__(self, link: Link, keys: Keys, registry: Registry) -> None:
+    def __init__(self, link: Link, keys: Keys, registry: StreamRegistry) -> None:
         self._link, self._keys, self._registry = link, keys, registry
 
     async def calls(self) -> AsyncIterator[list[bytes]]:

@@ -36,6 +36,7 @@ from opencode_rx.stores.redis.table import transact
 _TICK = 1.0
 _IDLE = 5.0  # seconds without an append, after which a stream is released
 _LEASE_MS = 60_000  # how long a registration lets appends through; also the margin for the nodes' clocks
+_RECENT_MS = 5000  # a writer that registered longer ago has had time to index its first facts
 _STREAMS_AT_ONCE = 250
 _FACT_BYTES = 1 << 20  # from one stream in one step
 
@@ -53,7 +54,7 @@ class Registration:
     used_at: float = 0.0
 
 
-class Registry:
+class StreamRegistry:
     """One writer's view of the list of streams."""
 
     def __init__(self, link: Link, keys: Keys) -> None:
@@ -61,6 +62,7 @@ class Registry:
         self._writer = token_hex(8)
         self._held: dict[str, Registration] = {}
         self._unindexed: dict[str, None] = {}  # the streams in which this writer has left facts, in order
+        self._has_registered = False  # since the facts were last indexed
         self._indexing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
@@ -88,6 +90,7 @@ class Registry:
         look_in = min(2 * _LEASE_MS, milliseconds(ttl)) if ttl else 2 * _LEASE_MS
         held.deadline = await self._run(registry.REGISTER, stream, self._writer, _LEASE_MS, look_in)
         held.ttl = ttl
+        self._has_registered = True
 
     async def look_soon(self, stream: str) -> None:
         """Makes the stream due for a look."""
@@ -109,11 +112,9 @@ class Registry:
     async def settle(self) -> None:
         """Makes the index reflect every append that has returned, and every expiry."""
         present, abandoned = map(_texts, await self._run(registry.WRITING, _LEASE_MS))
-        others = [each.split(":", 1) for each in present if not each.startswith(self._writer)]
-        await self._index([stream for _, stream in others])
-        await asyncio.gather(
-            *[self._run(registry.RELEASE, *reversed(each.split(":", 1))) for each in abandoned]
-        )
+        await self._index(self._streams_of_others(present))
+        pairs = [each.split(":", 1) for each in abandoned]
+        await asyncio.gather(*[self._run(registry.RELEASE, stream, writer) for writer, stream in pairs])
         await self._sweep()
 
     async def forget_deleted(self) -> None:
@@ -158,9 +159,23 @@ class Registry:
     async def _release(self, idle: float) -> None:
         """Indexes this writer's facts, and releases the streams that it has not used for `idle` seconds."""
         since = monotonic() - idle
-        await self._index([])
+        await self._index(await self._begun_by_others())
         unused = [name for name, held in self._held.items() if held.used_at <= since]
         await asyncio.gather(*[self._release_one(name, since) for name in unused])
+
+    async def _begun_by_others(self) -> list[str]:
+        """Returns the streams that other writers have just begun, if this one has begun one too.
+
+        A session lists its streams in the order in which the index meets them. Its previous stream may be
+        among these, so they are indexed together with ours.
+        """
+        if not (self._has_registered and self._unindexed):
+            return []
+        self._has_registered = False
+        return self._streams_of_others(_texts(await self._run(registry.RECENT, _LEASE_MS - _RECENT_MS)))
+
+    def _streams_of_others(self, registrations: list[str]) -> list[str]:
+        return [each.partition(":")[2] for each in registrations if not each.startswith(self._writer)]
 
     async def _release_one(self, stream: str, since: float) -> None:
         held = self._held.get(stream)

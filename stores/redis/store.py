@@ -21,10 +21,10 @@ from opencode_rx.stores.redis.connection import Client, Link, client_at
 from opencode_rx.stores.redis.format1 import FORMAT, RedisFormat1
 from opencode_rx.stores.redis.group import Group
 from opencode_rx.stores.redis.keys import Keys
-from opencode_rx.stores.redis.listener import Listener
-from opencode_rx.stores.redis.registry import Registry
+from opencode_rx.stores.redis.registry import StreamRegistry
 from opencode_rx.stores.redis.scripts import logs, records, registry
 from opencode_rx.stores.redis.scripts.script import Script
+from opencode_rx.stores.redis.subscriptions import Subscriptions
 from opencode_rx.stores.redis.table import RedisTable, transact
 from opencode_rx.stores.sqlite.table import SQLiteTable
 from opencode_rx.stores.upgrading import UpgradingBackend
@@ -71,8 +71,8 @@ class RedisBackend(UpgradingBackend):
             raise OptionError("A store is opened from a URL, or from a client of `redis.asyncio`.")
         self._keys = Keys(prefix)
         self._link = Link(client, patience)
-        self._listener = Listener(self._link, self._keys, self.notifier)
-        self._registry = Registry(self._link, self._keys)
+        self._subscriptions = Subscriptions(self._link, self._keys, self.notifier)
+        self._registry = StreamRegistry(self._link, self._keys)
         self._old = RedisFormat1(self._link, self._keys, self._registry)
         self._reached = False
         self._numbers = count(1)
@@ -96,7 +96,7 @@ class RedisBackend(UpgradingBackend):
         self._link.stop_waiting()
         await self._registry.close()
         await self._link.batches.close()
-        await self._listener.close()
+        await self._subscriptions.close()
         if self._owned:
             await self._link.client.aclose()
 
@@ -104,7 +104,7 @@ class RedisBackend(UpgradingBackend):
         return Group(self._link, self._keys, self.notifier, stream, name)
 
     def watch(self, topic: str) -> None:
-        self._listener.reconsider(topic)
+        self._subscriptions.reconsider(topic)
 
     async def _run(self, script: Script, keys: Sequence[str], *arguments: object) -> Any:
         if not self._reached:

@@ -21,7 +21,7 @@ _BEGIN = {"read": "BEGIN", "write": "BEGIN IMMEDIATE"}
 _SMALLEST = 512  # SQLite takes a file of one byte for an empty database, and would overwrite it
 
 
-class Worker:
+class ThreadedConnection:
     """A connection and its thread. Work that arrives together shares one transaction."""
 
     def __init__(self, job: Literal["read", "write"], path: str, patience: float, create: bool) -> None:

@@ -5,13 +5,13 @@ from functools import partial
 from sqlite3 import Connection
 
 from opencode_rx.storage.types import TOMBSTONE_MS, now
-from opencode_rx.stores.sqlite.connection import Worker
+from opencode_rx.stores.sqlite.connection import ThreadedConnection
 
 
 class SQLiteFormat1:
     """The SQLite side of `storage.format1.Format1Data`."""
 
-    def __init__(self, reader: Worker, writer: Worker) -> None:
+    def __init__(self, reader: ThreadedConnection, writer: ThreadedConnection) -> None:
         self._reader, self._writer = reader, writer
         self._last_call = 0
 

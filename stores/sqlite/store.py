@@ -15,7 +15,7 @@ from opencode_rx.storage.types import Append, Head, Page, Record, now
 from opencode_rx.stores.batching import Batches
 from opencode_rx.stores.sqlite import changes, logs, records, retention
 from opencode_rx.stores.sqlite.appends import append_all
-from opencode_rx.stores.sqlite.connection import Worker
+from opencode_rx.stores.sqlite.connection import ThreadedConnection
 from opencode_rx.stores.sqlite.format import stored_format
 from opencode_rx.stores.sqlite.format1 import SQLiteFormat1
 from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
@@ -42,9 +42,9 @@ class SQLiteBackend(UpgradingBackend):
     def __init__(self, path: str, patience: float, create: bool) -> None:
         super().__init__(SQLiteTable.in_memory)
         self._path = path
-        self._reader = Worker("read", path, patience, create)
-        self._reporter = Worker("read", path, patience, create)
-        self._writer = Worker("write", path, patience, create)
+        self._reader = ThreadedConnection("read", path, patience, create)
+        self._reporter = ThreadedConnection("read", path, patience, create)
+        self._writer = ThreadedConnection("write", path, patience, create)
         self._old = SQLiteFormat1(self._reader, self._writer)
         self._appends: Batches[Append] = Batches(self._append_all)
         self._reads: Batches[tuple[str, int, int]] = Batches(

@@ -136,6 +136,14 @@ async def test_nothing_is_left_of_expired_streams_and_their_writers_after_a_prun
         assert lasting == [b"opencode-rx:{store}:format"]
 
 
+async def test_a_session_lists_its_streams_in_order_whichever_writer_indexes_first(tmp_path):
+    async with RedisServer(tmp_path) as server, stores.open(server.url) as one:
+        async with stores.open(server.url) as two:
+            for time, (store, stream) in enumerate(zip([one, two, one, two], "dcba", strict=True)):
+                await store.append(stream, [oc.Title(oc.Scope("s", "s"), time, "Fix")])
+        assert [stream for stream, _ in (await one.session("s")).logs] == list("dcba")
+
+
 async def test_a_user_who_may_only_read_gets_sessions_and_spend(tmp_path):
     async with RedisServer(tmp_path) as server:
         async with stores.open(server.url) as store:

@@ -63,6 +63,9 @@ return {redis.call('ZRANGE', KEYS[3], 0, -1), abandoned}
 """,
 )
 
+# Returns the registrations that have at least `left` still to run, oldest first.
+RECENT = Script("left", "return redis.call('ZRANGE', KEYS[3], whole(now + left), '+inf', 'BYSCORE')")
+
 DUE = Script(
     "limit", "return redis.call('ZRANGE', KEYS[2], 0, whole(now), 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES')"
 )

@@ -19,7 +19,7 @@ from opencode_rx.stores.redis.connection import FAULTS, Link, pauses
 from opencode_rx.stores.redis.keys import Keys
 
 
-class Listener:
+class Subscriptions:
     """Subscribes to the topics that the notifier has, and tells it what it hears."""
 
     def __init__(self, link: Link, keys: Keys, notifier: Notifier) -> None:
