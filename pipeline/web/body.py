@@ -26,7 +26,7 @@ class TooLarge(Refused):
     code = "too_large"
 
 
-class Body(msgspec.Struct, forbid_unknown_fields=True):
+class StrictBody(msgspec.Struct, forbid_unknown_fields=True):
     """The base of our own request bodies.
 
     An unknown field is an error, because a misspelt `thread_id` would otherwise start a new thread.

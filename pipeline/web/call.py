@@ -26,7 +26,7 @@ async def awaited(answer: T | Awaitable[T]) -> T:
 
 
 @frozen
-class Call:
+class RouteCall:
     """A request whose sender is known."""
 
     request: Request

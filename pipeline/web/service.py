@@ -13,14 +13,14 @@ from opencode_rx.storage.base import Store
 from opencode_rx.stores.memory import Memory
 from opencode_rx.web import refusals
 from opencode_rx.web.archive import Archive, HistoryArchive, StoreArchive
-from opencode_rx.web.call import Call, MayView, MayWatch, awaited
+from opencode_rx.web.call import MayView, MayWatch, RouteCall, awaited
 from opencode_rx.web.messages import EventStream, Request, Response
 from opencode_rx.web.routes import ag_ui, ai_sdk, asks, page, runs, sessions, streams, threads, tools
 
 R = TypeVar("R")
 
 Identify = Callable[[R], Actor | Awaitable[Actor | None] | None]
-Route = Callable[[Call], Awaitable[Response | EventStream]]
+Route = Callable[[RouteCall], Awaitable[Response | EventStream]]
 Endpoint = Callable[[Request], Awaitable[Response | EventStream]]
 
 ENGINE_ROUTES: list[tuple[str, str, Route]] = [
@@ -119,7 +119,7 @@ class Service:
         if not isinstance(actor, Actor):
             raise OptionError(f"The actor function returns an Actor or None, not a {type(actor).__name__}.")
         archive = self._archive if self._may_view and await awaited(self._may_view(actor)) else None
-        return await route(Call(request, actor, self._store, self._may_watch, archive, self._engine))
+        return await route(RouteCall(request, actor, self._store, self._may_watch, archive, self._engine))
 
 
 def _may_be_forged(request: Request) -> bool:

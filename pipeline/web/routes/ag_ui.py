@@ -11,7 +11,7 @@ from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.web import sse
 from opencode_rx.web.ag_ui import to_ag_ui
 from opencode_rx.web.body import LIMIT_WITH_FILES, parse
-from opencode_rx.web.call import Call
+from opencode_rx.web.call import RouteCall
 from opencode_rx.web.messages import EventStream
 from opencode_rx.web.routes import protocol
 
@@ -51,7 +51,7 @@ class _Input(Struct, rename="camel"):
     resume: Annotated[list[_Resume], Meta(max_length=100)] | None = None
 
 
-async def run(call: Call) -> EventStream:
+async def run(call: RouteCall) -> EventStream:
     """Takes the answers to interrupts and any new message, and streams the run from there."""
     body = await call.body(_Input, LIMIT_WITH_FILES)
     said = _said(body.messages)
@@ -81,7 +81,7 @@ def _said(messages: list[_Message]) -> tuple[str, list[Attachment]] | None:
     return "\n".join(part.text for part in content if part.type == "text"), files
 
 
-async def _resume(call: Call, thread: str, entry: _Resume) -> Run:
+async def _resume(call: RouteCall, thread: str, entry: _Resume) -> Run:
     """Settles the ask that `entry` answers, and returns its run.
 
     An interrupt does not name its run, so the thread's runs are tried from the latest.
@@ -99,7 +99,7 @@ async def _resume(call: Call, thread: str, entry: _Resume) -> Run:
     raise NotFound("The thread has no such interrupt.")
 
 
-async def _decide(call: Call, run: Run, ask: Ask | None, entry: _Resume) -> None:
+async def _decide(call: RouteCall, run: Run, ask: Ask | None, entry: _Resume) -> None:
     engine, which = call.engine, (call.actor, run.id, entry.interrupt_id)
     answered = entry.status == "resolved"
     if ask is None:

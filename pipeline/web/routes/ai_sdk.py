@@ -10,7 +10,7 @@ from opencode_rx.engine import Invalid, NotFound, Run, TooLate
 from opencode_rx.web import sse
 from opencode_rx.web.ai_sdk import to_ai_sdk
 from opencode_rx.web.body import LIMIT_WITH_FILES, parse
-from opencode_rx.web.call import Call
+from opencode_rx.web.call import RouteCall
 from opencode_rx.web.messages import EventStream, Response
 from opencode_rx.web.routes import protocol
 
@@ -45,7 +45,7 @@ class _Chat(Struct):
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
 
 
-async def chat(call: Call) -> EventStream:
+async def chat(call: RouteCall) -> EventStream:
     """Takes a new message, a decision on an ask or a request to regenerate, and streams the run."""
     body = await call.body(_Chat, LIMIT_WITH_FILES)
     if not body.messages:
@@ -63,7 +63,7 @@ async def chat(call: Call) -> EventStream:
     return _stream(call, await protocol.send(call, body.id, last.id, text, files))
 
 
-async def reconnect(call: Call) -> Response | EventStream:
+async def reconnect(call: RouteCall) -> Response | EventStream:
     """Streams the run that is under way in a chat, or answers 204.
 
     `useChat` asks this of every chat that it mounts with `resume`, so an unknown chat is no error.
@@ -75,7 +75,7 @@ async def reconnect(call: Call) -> Response | EventStream:
     return Response(204)
 
 
-async def _is_last(call: Call, body: _Chat, text: str) -> bool:
+async def _is_last(call: RouteCall, body: _Chat, text: str) -> bool:
     """Says whether `text` is the thread's last message.
 
     It may never have arrived, because `regenerate()` is also how `useChat` retries a failed request.
@@ -93,7 +93,7 @@ async def _is_last(call: Call, body: _Chat, text: str) -> bool:
     return text in sent
 
 
-async def _regenerate(call: Call, thread: str) -> Run:
+async def _regenerate(call: RouteCall, thread: str) -> Run:
     """Starts the last answer again. It may still be running, since `stop()` only closes the stream."""
     engine, actor = call.engine, call.actor
     active = (await engine.thread(actor, thread)).active_run_id
@@ -103,7 +103,7 @@ async def _regenerate(call: Call, thread: str) -> Run:
     return await engine.regenerate(actor, thread)
 
 
-async def _decide(call: Call, run: Run, message: _Message) -> str:
+async def _decide(call: RouteCall, run: Run, message: _Message) -> str:
     """Settles the ask at which the last response ended, and returns its id."""
     request, part = _decision(message)
     engine, ask = call.engine, (call.actor, run.id, request)
@@ -138,6 +138,6 @@ def _base64(url: str) -> str:
     return url
 
 
-def _stream(call: Call, run: Run, after: str | None = None) -> EventStream:
+def _stream(call: RouteCall, run: Run, after: str | None = None) -> EventStream:
     body = protocol.encoded(call, run, partial(to_ai_sdk, run.id, after=after), end=b"data: [DONE]\n\n")
     return EventStream(body, {**sse.run_headers(run), "x-vercel-ai-ui-message-stream": "v1"})

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import resources
 
-from opencode_rx.web.call import Call
+from opencode_rx.web.call import RouteCall
 from opencode_rx.web.messages import Request, Response, json
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -38,7 +38,7 @@ async def _send(response: Response, _: Request) -> Response:
     return response
 
 
-async def features(call: Call) -> Response:
+async def features(call: RouteCall) -> Response:
     """Tells the page whether the service has threads to write in, streams to watch, and an overview."""
     return json(
         {

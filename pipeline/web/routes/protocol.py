@@ -12,13 +12,13 @@ from opencode_rx.engine import Attachment, Invalid, Run
 from opencode_rx.events.deltas import merged
 from opencode_rx.events.types import ApprovalRequested, Ask, Event
 from opencode_rx.web.body import MAX_FILES
-from opencode_rx.web.call import Call
+from opencode_rx.web.call import RouteCall
 from opencode_rx.web.encoder import Chunk, to_sse
 
 _Encoding = Callable[[Observable[Event]], Observable[Chunk]]
 
 
-async def send(call: Call, thread: str, key: str | None, text: str, files: list[Attachment]) -> Run:
+async def send(call: RouteCall, thread: str, key: str | None, text: str, files: list[Attachment]) -> Run:
     """Sends a message, once for each `key`.
 
     These clients show one turn at a time, so a new message interrupts the turn under way.
@@ -42,7 +42,7 @@ def attachment(name: str | None, base64: str) -> Attachment:
 
 
 async def encoded(
-    call: Call, run: Run, encoder: Callable[..., _Encoding], end: bytes = b""
+    call: RouteCall, run: Run, encoder: Callable[..., _Encoding], end: bytes = b""
 ) -> AsyncGenerator[bytes, None]:
     """Yields the run's log through an encoder, up to its end or to an ask that waits for this actor."""
     waiting: set[str] = set()
@@ -65,7 +65,7 @@ async def encoded(
     yield b"".join([*frames, end])
 
 
-async def _waiting(call: Call, run: Run) -> set[str]:
+async def _waiting(call: RouteCall, run: Run) -> set[str]:
     """Returns the ids of the run's open asks that this actor can settle.
 
     At an approval for a role that the actor lacks, the response stays open until someone else decides.

@@ -11,7 +11,7 @@ from opencode_rx.errors import OptionError
 from opencode_rx.events.rows import SessionQuery, SessionRow, SpendQuery
 from opencode_rx.web import public
 from opencode_rx.web.archive import Archive
-from opencode_rx.web.call import Call
+from opencode_rx.web.call import RouteCall
 from opencode_rx.web.messages import Response, json
 
 Query = TypeVar("Query", SessionQuery, SpendQuery)
@@ -27,13 +27,13 @@ _READERS: dict[str, Callable[[str], object]] = {
 }
 
 
-async def index(call: Call) -> Response:
+async def index(call: RouteCall) -> Response:
     """Lists a page of root sessions. The query parameters are the fields of `SessionQuery`."""
     page = await _archive(call).sessions(_query(call, SessionQuery))
     return json({"sessions": list(map(_shown, page.rows)), "next": page.next})
 
 
-async def show(call: Call) -> Response:
+async def show(call: RouteCall) -> Response:
     """Returns a session, with its events after the cursor `?after=`. Ask again with `next` to follow it."""
     archive = _archive(call)
     session = await archive.session(call["session"])
@@ -44,18 +44,18 @@ async def show(call: Call) -> Response:
     return json({"session": _shown(session), "events": events, "next": excerpt.next, "more": excerpt.more})
 
 
-async def spend(call: Call) -> Response:
+async def spend(call: RouteCall) -> Response:
     """Sums the model calls of a period. The query parameters are the fields of `SpendQuery`."""
     return json(await _archive(call).spend(_query(call, SpendQuery)))
 
 
-def _archive(call: Call) -> Archive:
+def _archive(call: RouteCall) -> Archive:
     if call.archive is None:
         raise Forbidden("You may not see everyone's sessions.")
     return call.archive
 
 
-def _query(call: Call, kind: type[Query]) -> Query:
+def _query(call: RouteCall, kind: type[Query]) -> Query:
     """Builds a query from the request's parameters. An empty parameter counts as left out."""
     fields: dict[str, Any] = {}
     for name in kind.__annotations__:

@@ -11,14 +11,14 @@ from opencode_rx.engine.state.tables import name as engine_name
 from opencode_rx.errors import CursorError, OptionError
 from opencode_rx.storage.types import Head
 from opencode_rx.web import sse
-from opencode_rx.web.call import Call, awaited
+from opencode_rx.web.call import RouteCall, awaited
 from opencode_rx.web.messages import EventStream, Response, json
 
 _RUN_LOGS = engine_name("")  # how the names of the engine's own streams begin
 _PAGE = 200
 
 
-async def index(call: Call) -> Response:
+async def index(call: RouteCall) -> Response:
     """Lists the streams that the actor may watch, in order of name.
 
     `?limit=` and `?after=`, which is a name, give one page of them. `?name=` gives that stream alone.
@@ -31,7 +31,7 @@ async def index(call: Call) -> Response:
     return json([{"name": name, **asdict(head)} for name, head in heads.items() if head])
 
 
-async def follow(call: Call) -> EventStream:
+async def follow(call: RouteCall) -> EventStream:
     """Streams the events of `?name=`. A name can be any text, such as `..`, which a path cannot hold."""
     name = call.request.query.get("name", "")
     after = call.cursor()
@@ -43,14 +43,14 @@ async def follow(call: Call) -> EventStream:
     return EventStream(sse.frames(call.store.pages(name, after, follow=call.follows())))
 
 
-async def _is_visible(call: Call, name: str) -> bool:
+async def _is_visible(call: RouteCall, name: str) -> bool:
     """Says whether the actor may watch a stream. A run's log is its actor's alone, and never watched."""
     if call.may_watch is None or name.startswith(_RUN_LOGS):
         return False
     return bool(await awaited(call.may_watch(call.actor, name)))
 
 
-async def _list(call: Call, after: str | None, limit: int | None) -> Mapping[str, Head | None]:
+async def _list(call: RouteCall, after: str | None, limit: int | None) -> Mapping[str, Head | None]:
     """Returns the first `limit` streams past `after` that the actor may watch."""
     found: list[tuple[str, Head]] = []
     while call.may_watch and (limit is None or len(found) < limit):
@@ -67,7 +67,7 @@ async def _list(call: Call, after: str | None, limit: int | None) -> Mapping[str
     return dict(found[:limit])
 
 
-async def _head(call: Call, name: str) -> Head | None:
+async def _head(call: RouteCall, name: str) -> Head | None:
     """Returns where a stream stands, or None if the actor can see no such stream."""
     if await _is_visible(call, name):
         with suppress(OptionError):  # no stream can have that name
