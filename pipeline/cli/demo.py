@@ -109,7 +109,6 @@ def _rehearse(model: ScriptedModel, project: Path, delay: float) -> None:
         return next(playing[session])
 
     model.unscripted = answer
-    model.title = Step("Fix the failing check", usage=Tokens(500, 5))
 
 
 def _script(prompt: str, project: Path, delay: float, last_result: Callable[[], str]) -> Iterator[Step]:
