@@ -76,8 +76,7 @@ class StoreArchive(Archive):
         A cursor is a checksum of the names of the logs so far, and a place in the last of them. An index
         would point into another log once an earlier one is deleted.
         """
-        # A stream named after the session is a collector's, and has it all. Other logs would repeat it.
-        logs = [log for log in session.logs if log[0] == session.id] or session.logs
+        logs = await self._logs(session)
         if not logs:
             return Excerpt([], "", more=False)
         checksums = list(accumulate(logs, lambda so_far, log: crc32(log[0].encode(), so_far), initial=0))[1:]
@@ -101,6 +100,20 @@ class StoreArchive(Archive):
             if index == len(logs) - 1:
                 return Excerpt(events, f"{checksums[index]}.{place}", more=False)
             index, place = index + 1, 0
+
+    async def _logs(self, session: SessionRow) -> list[tuple[str, int]]:
+        """Returns the logs to read. A stream named after the session is a collector's, and repeats the rest.
+
+        The rest are read before it only if the collector began later than the session.
+        """
+        own = [log for log in session.logs if log[0] == session.id]
+        others = [log for log in session.logs if log[0] != session.id]
+        if own and others:
+            async with aclosing(self._store.pages(session.id)) as pages:
+                first_page = await anext(pages, [])
+            if any(event.time == session.started for _, event in first_page):
+                return own
+        return others + own
 
 
 class HistoryArchive(Archive):

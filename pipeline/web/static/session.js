@@ -40,13 +40,18 @@ export class Session {
       excerpt = await get(`${this.#path}?after=${this.#after}`, this.#signal);
       this.#after = excerpt.next;
       for (const event of excerpt.events) this.#transcript.take(event);
+      // In a stream that many sessions share, a million events of others can follow. They are not waited for.
+      if (!excerpt.more || excerpt.events.length === 0) this.#show(excerpt);
     } while (excerpt.more);
-    this.#describe(excerpt.session, !excerpt.events.length && !this.#transcript.shown);
+  }
+
+  #show({ session, more }) {
     if (this.#drawn !== this.#transcript) {
       this.#transcript.show(Math.max(AT_ONCE, this.#drawn?.shown ?? 0));
       this.#drawn = this.#transcript;
       fill($("transcript"), [this.#facts, this.#transcript.element]);
     }
+    this.#describe(session, !more && !this.#transcript.shown);
   }
 
   #describe(session, empty) {

@@ -131,6 +131,12 @@ async def test_a_session_that_is_in_two_logs_is_shown_once(service):
     assert prompts((await read_on(service.root, "a"))[0]) == ["Prompt a-0"]
 
 
+async def test_turns_from_before_a_collector_began_are_read_too(service):
+    await service.engine.append("run", turn("a", 0))
+    await service.engine.append("a", turn("a", 1))
+    assert prompts((await read_on(service.root, "a"))[0]) == ["Prompt a-0", "Prompt a-1"]
+
+
 async def test_a_turn_in_opencodes_own_database_can_be_followed_to_its_end(opencode):
     stall = Stall()
     run = opencode.server.run(opencode.model.script(Step("", tools.shell("echo one")), Step([stall, "Done"])))
