@@ -3,12 +3,15 @@
 To add an option:
 
 1. Name it in `RunOptions`, which callers and type checkers see, and in `Options`, which checks it.
-2. Put it into effect. A limit goes in `run/limits.py`. A check against the server goes in `run/prepare.py`.
-   What is sent to the server goes in `api/v1/prompts.py` and `api/v2/prompts.py`.
-3. Give it a flag in `cli/flags.py`, and a row in `docs/options.md`.
+2. Put it into effect. A check against the server goes in `run/prepare.py`. What is sent to the server goes in
+   `api/v1/prompts.py` and `api/v2/prompts.py`. A limit goes in `run/limits.py`, and must also be named in
+   `limits_time` or `limits_spend` below, or a run that has no other limit will not keep it.
+3. Give it a flag in `cli/flags.py`, and a row in `docs/options.md` and in `docs/commands.md`.
 4. If `run_started.config` may show it, name it in `run/redact.py`.
+5. The engine passes every option on. Only a limit that adds up over a run's prompts needs a line there, in
+   `engine/turn/options.py`.
 
-The engine passes every option on, so it needs no change. Options of `launch` are in `launch_options.py`.
+Options of `launch` are in `launch_options.py`.
 """
 
 from collections.abc import Callable, Iterable, Mapping

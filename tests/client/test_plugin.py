@@ -176,6 +176,26 @@ async def test_a_search_leaves_out_the_files_that_may_not_be_read(opencode, nest
     assert "key.txt" not in outputs(events) + json.dumps(opencode.model.requests[-1 - nested].texts("tool"))
 
 
+async def test_a_search_that_was_approved_shows_all_but_the_denied_files(opencode):
+    for name in ("a.txt", "key.txt"):
+        (opencode.directory / name).write_text(f"secret of {name}")
+    prompt = opencode.model.script(Step("", tools.call("grep", pattern="secret")))
+    rules = {"read": {"*": "ask", "key.txt": "deny"}}
+    events = await play(opencode.server, prompt, permissions=rules, on_approval=lambda _: True)
+    assert len(asks(events)) == 1 and "of a.txt" in outputs(events) and "key.txt" not in outputs(events)
+
+
+@pytest.mark.parametrize("major", [1])
+@pytest.mark.parametrize("of_agent", [False, True], ids=["for all", "for one agent"])
+async def test_the_users_own_ask_pattern_asks_about_a_line_of_any_form(opencode, tmp_path, of_agent):
+    config = {"permission": {"bash": {"touch *": "ask"}}}
+    (tmp_path / "opencode.json").write_text(json.dumps({"agent": {"build": config}} if of_agent else config))
+    lines = ["touch 'fix(parser).made'", "touch b.made 2> errors.txt"]
+    prompt = opencode.model.script(*shells([*lines, "echo free > c.made"]))
+    events = await play(opencode.server.within(tmp_path), prompt, on_approval=lambda _: True)
+    assert [ask.resources[0] for ask in asks(events)] == lines and len(made(tmp_path)) == 3
+
+
 async def test_an_always_from_another_session_beats_no_ask_rule(opencode, tmp_path):
     server, rules = opencode.server.within(tmp_path), {"shell": "ask", "write": {"*.made": "ask"}}
 
@@ -219,6 +239,20 @@ async def test_launch_loads_it_without_a_network_beside_the_users_plugins_and_an
             prompt = model.script(*shells(["cd . > a.made", "echo $THEIRS"]))
             events = await play(server, prompt, permissions={"shell": "ask"}, on_approval=lambda _: True)
     assert len(asks(events)) == 2 and "loaded" in outputs(events) and not warned(events)
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_command_of_the_users_runs_its_shell_in_each_project(binary, tmp_path):
+    (folder := tmp_path / ".config/opencode").mkdir(parents=True)
+    (folder / "opencode.json").write_text(json.dumps({"command": {"mark": {"template": "!`touch a.made`"}}}))
+    async with (
+        ScriptedModel() as model,
+        oc.launch(tmp_path, binary=binary, config=model.config, env=offline(tmp_path)) as server,
+    ):
+        for project in (tmp_path / "one", tmp_path / "two"):
+            project.mkdir()
+            await server.within(project).run("", command="mark", title="t")
+            assert made(project) == {"a.made"}
 
 
 @pytest.fixture

@@ -73,6 +73,13 @@ class Driver:
                 await self._drive(on_event, on_error)
             except Exception as error:
                 on_error(error)  # while the pipeline is still there, to close what is open
+            except asyncio.CancelledError:
+                task = asyncio.current_task()
+                if task and task.cancelling():
+                    raise
+                on_error(RuntimeError("The run awaited something that was cancelled."))  # as a guard may
+            # If we ended the run ourselves, our cancellation is pending. It must not hit the clean-up.
+            await asyncio.sleep(0)
 
     @property
     def only_in_background(self) -> bool:

@@ -1,5 +1,7 @@
 """Starting and stopping the real servers' work."""
 
+import asyncio
+
 import pytest
 
 import opencode_rx as oc
@@ -15,6 +17,21 @@ async def test_a_guard_that_raises_sends_nothing(opencode):
     assert result.error.message == "LookupError: The lease is lost."
     assert (await opencode.server.run("Again", session=result.session_id, title="t")).status == "completed"
     assert [request.texts("user") for request in opencode.model.requests] == [["Again"]]
+
+
+async def test_a_guard_that_awaits_cancelled_work_fails_the_run(server):
+    work = asyncio.Future()
+    work.cancel()
+    result = await server.run("Hello", guard=lambda: work)
+    assert (result.status, result.error.kind) == ("failed", "internal")
+
+
+async def test_a_run_that_fails_before_its_prompt_removes_its_functions(opencode):
+    def wipe() -> None: ...
+
+    result = await opencode.server.run("Hello", functions=[wipe], agent="nobody")
+    assert result.error.kind == "invalid_option"
+    assert opencode.server._project.planner.registry._spare_names  # a name is spare once it has been removed
 
 
 async def test_a_store_that_fails_in_a_guard_is_logged_and_not_quoted(opencode, caplog):

@@ -9,7 +9,7 @@ import { fileURLToPath } from "node:url"
 import { restored, runningIn } from "./commands.js"
 import { judgeOutside, real } from "./paths.js"
 import { judge, ruled, strictest } from "./rules.js"
-import { readable } from "./search.js"
+import { mayShow, readable } from "./search.js"
 import { Sessions } from "./sessions1.js"
 import settings from "./settings.js"
 import { HIDDEN_VARIABLES, overlooked, split } from "./shell.js"
@@ -18,6 +18,7 @@ const LONGEST_TIMEOUT = 2 ** 31 - 1 // milliseconds
 const FILE_ACTIONS = new Map(Object.entries({ read: "read", write: "edit", edit: "edit", apply_patch: "edit" }))
 const PATCHED_PATH = /(?<=^\*\*\* (?:Add File|Update File|Delete File|Move to):).+/gm
 const FORCED_ASKS = /^(\$\{opencode_rx_[0-9a-f]+-\}; )+/
+const FORCED_ASK_RULE = { "${opencode_rx_*-}": "ask" }
 const APP_TOOLS = "app_*" // the engine's sessions have a rule for this action
 const SESSION_ARGUMENT = "_opencode_session"
 
@@ -35,9 +36,9 @@ export async function OpencodeRx({ client, directory, worktree }) {
     return judge(rules, action, [path.relative(worktree, file)])
   }
 
-  /** Tells whether `rules` let a file be read unasked, both as it is spelled and where it really is. */
-  function mayRead(rules, file) {
-    return [file, real(file)].every((each) => judgeFile(rules, "read", each) === "allow")
+  /** Returns what `rules` say about reading a file, both as it is spelled and where it really is. */
+  function judgeRead(rules, file) {
+    return strictest([file, real(file)].map((each) => judgeFile(rules, "read", each)))
   }
 
   /** Refuses a line, or makes OpenCode ask about it, if the rules say so about a part that it overlooks. */
@@ -92,17 +93,20 @@ export async function OpencodeRx({ client, directory, worktree }) {
   function mayAttach(rules, { type, url }) {
     if (type !== "file" || !url.startsWith("file:") || !ruled(rules)) return true
     const file = fileURLToPath(url)
-    return mayRead(rules, file) && judgeOutside(rules, real(file), [directory, worktree]) === "allow"
+    return strictest([judgeRead(rules, file), judgeOutside(rules, real(file), [directory, worktree])]) === "allow"
   }
 
   return {
     async config(config) {
-      // This rule matches no tool. A client sees by it that the plugin has loaded.
-      config.permission = { "opencode-rx-plugin": "allow", ...config.permission }
+      // What comes from the user's global configuration is shared by all projects, so we change only copies.
+      // The first rule matches no tool. A client sees by it that the plugin has loaded.
+      config.permission = { "opencode-rx-plugin": "allow", ...askable(config.permission) }
+      config.agent = mapValues(config.agent, (agent) => ({ ...agent, permission: askable(agent.permission) }))
       sessions.primaryTools = config.experimental?.primary_tools ?? []
       // 1.x runs a template's shell lines where the server was started, whichever project they are for.
-      for (const command of directory === process.cwd() ? [] : Object.values(config.command ?? {})) {
-        command.template = runningIn(directory, command.template)
+      if (directory !== process.cwd()) {
+        const moved = (command) => ({ ...command, template: runningIn(directory, command.template) })
+        config.command = mapValues(config.command, moved)
       }
       // By default an MCP call fails after a minute. It is for a run's `tool_timeout` to decide that.
       if (settings.launched) config.experimental = { mcp_timeout: LONGEST_TIMEOUT, ...config.experimental }
@@ -145,7 +149,7 @@ export async function OpencodeRx({ client, directory, worktree }) {
       const session = await sessions.get(sessionID)
       if (!ruled(session.rules)) return
       const rules = await sessions.rulesInForce(session)
-      result.output = readable(result.output, (file) => mayRead(rules, file))
+      result.output = readable(result.output, (file) => mayShow(rules, judgeRead(rules, file)))
     },
 
     async "shell.env"({ sessionID, callID }, { env }) {
@@ -167,4 +171,14 @@ export async function OpencodeRx({ client, directory, worktree }) {
       }
     },
   }
+}
+
+/** Returns configured rules under which we can force an ask, if they ask about some shell commands only. */
+function askable(permission) {
+  if (!Object.values(permission?.bash ?? {}).includes("ask")) return permission
+  return { ...permission, bash: { ...permission.bash, ...FORCED_ASK_RULE } }
+}
+
+function mapValues(object, change) {
+  return object && Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value)]))
 }

@@ -1,7 +1,14 @@
 // OpenCode judges a search by its pattern alone, so it would show the lines of any file.
 
+import { judge } from "./rules.js"
+
 const FILE = /^(\/.*):$/ // heads the matching lines of one file
 const MATCH = /^ {2}Line \d+: /
+
+/** Tells whether a search may show a file whose reading has `effect`. A search that was approved has asked. */
+export function mayShow(rules, effect) {
+  return effect === "allow" || (effect === "ask" && judge(rules, "grep", ["*"]) === "ask")
+}
 
 /** Returns the output of the `grep` tool with only the files for which `mayRead` holds. */
 export function readable(output, mayRead) {

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { restored } from "./commands.js"
 import { contains, judgeOutside, real } from "./paths.js"
 import { OUTSIDE, judge, ruled, strictest } from "./rules.js"
-import { readable } from "./search.js"
+import { mayShow, readable } from "./search.js"
 import settings from "./settings.js"
 import { HIDDEN_VARIABLES, overlooked } from "./shell.js"
 
@@ -79,12 +79,13 @@ async function setup(ctx) {
     return strictest([own, judge([...agent, ...session], action, resources)])
   }
 
-  /** Takes the files that a run may not read unasked out of the result of a search. */
+  /** Takes the files that a run may not read out of the result of a search. */
   async function filterSearch({ tool, sessionID, agent, result }) {
     if (tool !== "grep" || !result) return
     const rules = await rulesOf(sessionID, agent)
     if (!ruled(rules.session)) return
-    const mayRead = (file) => [file, real(file)].every((each) => judgeFile(rules, "read", each) === "allow")
+    const all = [...rules.agent, ...rules.session]
+    const mayRead = (file) => [file, real(file)].every((each) => mayShow(all, judgeFile(rules, "read", each)))
     result.content = result.content.map((part) => ({ ...part, text: readable(part.text, mayRead) }))
     result.output = result.output?.filter((match) => mayRead(path.resolve(directory, match.entry.path)))
   }
