@@ -1,8 +1,16 @@
 """The events: one vocabulary for OpenCode 1.x and 2.x.
 
-To add an event, write its class here, add it to the `Event` union at the end, and export it from
-`opencode_rx/__init__.pyi`. mypy then points at every `match` that has to handle it. A new field needs a
-default, so that events which are already stored can still be read.
+To add an event:
+
+1. Write its class here, with a `_key` method, by which a log stores each fact once.
+2. Add it to the `Event` union at the end, and export it from `opencode_rx/__init__.pyi`. mypy then points at
+   every `match` that has to handle it.
+3. List the fields that a web client may see in the table in `web/public.py`, which mypy cannot check.
+4. Emit it from `protocol/tracker/`. Each dialect, and its `history.py`, only reports the fact to the tracker,
+   which emits the event once however often it is told.
+5. Give it a row in `docs/events.md`.
+
+A new field needs a default, so that events which are already stored can still be read.
 """
 
 from typing import Any, ClassVar, Literal
@@ -53,7 +61,7 @@ class BaseEvent:
 
     @property
     def origin(self) -> str:
-        """The server or file that the event came from."""
+        """Whose activity this is: by default a server's URL, a file, or a machine's name."""
         return self.scope.origin
 
     @property

@@ -11,7 +11,15 @@ from reactivex import Observable
 from opencode_rx.errors import OptionError
 from opencode_rx.events import types as ev
 from opencode_rx.events.content import Block, ToolResultBlock
-from opencode_rx.operators.secrets import FORMATS, SHORTEST, Finder, finder, is_ordinary, secrets_among
+from opencode_rx.operators.secrets import (
+    CONTEXT,
+    FORMATS,
+    SHORTEST,
+    Finder,
+    finder,
+    is_ordinary,
+    secrets_among,
+)
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.rx.stage import Routes, Stage, on, operator
 
@@ -73,7 +81,7 @@ class _OpenPart:
 
     last: ev.Delta  # its latest delta, as it came
     offset: int  # the length of the redacted text that has been passed on
-    before: str = ""  # the last character of the text that has been dealt with
+    before: str = ""  # the last characters of the text that has been dealt with
     held: str = ""  # the text after that, which may be the beginning of a secret
     shown: str = ""  # what has been passed on of `held` all the same, because the part seemed to be over
 
@@ -146,7 +154,7 @@ class Redactor:
 
         text = part.before + part.held + delta.text
         redacted, rest = self._everywhere.redact_so_far(text, len(part.before))
-        part.last, part.before, part.held = delta, text[rest - 1 : rest], text[rest:]
+        part.last, part.before, part.held = delta, text[:rest][-CONTEXT:], text[rest:]
         if part.held:
             self._holding[scope.origin, scope.session_id] = part
         self._pass_on(part, redacted)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 REDACTED = "[redacted]"
 SHORTEST = 8  # cutting out anything shorter would garble ordinary words
@@ -12,7 +13,7 @@ SHORTEST = 8  # cutting out anything shorter would garble ordinary words
 # A name such as DB_PASSWORD or OPENAI_API_KEY says that its value is a secret. One such as SORT_KEY or
 # TOKEN_URL only says that it may be, so the value decides.
 _CERTAIN_NAME = re.compile(
-    r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|AUTHORIZATION|COOKIE"
+    r"(PASSWORD|PASSWD|_PWD|PASSPHRASE|SECRET|TOKEN|AUTHORIZATION|COOKIE"
     r"|(API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|MASTER|LICENSE)[_-]?KEY)$",
     re.IGNORECASE,
 )
@@ -25,6 +26,11 @@ _ORDINARY = re.compile(r"\W{,2}[a-z]{,15}\W{,2}|\d{,15}|(~|\.|/[A-Za-z][a-z]*)/.
 # A word as people write it in an identifier: created, AT, customerId, v2, 2027. Generated keys have others.
 _WORD = re.compile(r"((?>[A-Za-z][a-z]{,19})(?>[A-Z][a-z]{1,19}){,5}|[A-Z]{,15})\d{,4}|\d{8}")
 _URL_PASSWORD = re.compile(r"://[^:/@\s]*:([^/@\s]+)@")
+
+# These end in a letter or digit, and yet a word can start after them: a break in JSON, a character in a URL,
+# and a terminal's colour.
+_ESCAPE_ENDINGS = r"\\[nrt]", r"%[0-9A-F]{2}", r"[0-9\[][mK]"
+CONTEXT = 3  # the characters before a text that decide whether it starts a word
 
 
 class Format(NamedTuple):
@@ -39,9 +45,11 @@ _LONG_RUN = r"(?=[\w-]{,64}?[A-Za-z0-9]{16})[\w-]{20,512}"  # the run tells a ke
 FORMATS = (
     Format("sk-", _LONG_RUN),  # OpenAI, Anthropic, OpenRouter and others
     Format("sk_live_", _LONG_RUN),  # Stripe
+    Format("rk_live_", _LONG_RUN),
     Format("ghp_", _LONG_RUN),  # GitHub
     Format("gho_", _LONG_RUN),
     Format("ghs_", _LONG_RUN),
+    Format("ghu_", _LONG_RUN),
     Format("github_pat_", _LONG_RUN),
     Format("glpat-", r"[\w-]{20,512}"),  # GitLab
     Format("xoxb-", _LONG_RUN),  # Slack
@@ -63,7 +71,8 @@ def secrets_among(named: Mapping[str, str | None]) -> list[str]:
     for name, value in named.items():
         if not value:
             continue
-        found += _URL_PASSWORD.findall(value)
+        for password in _URL_PASSWORD.findall(value):
+            found += {password, unquote(password)}
         if _CERTAIN_NAME.search(name) or (_POSSIBLE_NAME.search(name) and _looks_generated(value)):
             found.append(value)
     return found
@@ -159,7 +168,8 @@ def _any_of(patterns: list[str]) -> re.Pattern[str]:
 
 def _word_start(character: str) -> str:
     """Matches `character` at the start of a word. It comes first because that lets `re` skip ahead to it."""
-    return re.escape(character) + r"(?<![A-Za-z0-9].)"
+    after_an_escape = "|".join(f"(?<={ending}.)" for ending in _ESCAPE_ENDINGS)
+    return rf"{re.escape(character)}(?:(?<![A-Za-z0-9].)|{after_an_escape})"
 
 
 def _up_to(text: str) -> str:

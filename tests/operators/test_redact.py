@@ -48,6 +48,17 @@ def test_a_credential_of_a_known_format_goes_without_being_named(credential):
     assert printed(f'KEY="{credential}" # ours') == 'KEY="[redacted]" # ours'
 
 
+@pytest.mark.parametrize("escape", ["line\\n", "Bearer%20", "\x1b[32m", "\x1b[K"])
+def test_a_credential_right_after_an_escape_goes(escape):
+    text = escape + CREDENTIALS[0]
+    assert printed(text) == escape + "[redacted]"
+    assert recorded.text(through(deltas(list(text)), op.redact())) == escape + "[redacted]"
+
+
+def test_a_urls_password_is_secret_as_it_is_typed_too():
+    assert set(secrets_among({"URL": "redis://:p%40ssw0rd99@host"})) == {"p%40ssw0rd99", "p@ssw0rd99"}
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -74,6 +85,8 @@ def test_text_that_only_resembles_a_credential_stays(text):
         ("STRIPE_KEY", "a1b2c3d4e5f6", True),
         ("ACME_KEY", "sk-acme-0123456789", True),
         ("DB_PASSWORD", "correct-horse-battery", True),
+        ("MYSQL_PWD", "correct-horse-battery", True),
+        ("OLDPWD", "/srv/a1b2c3d4e5f6", False),
         ("apikey", "plain_words", True),
     ],
 )

@@ -100,7 +100,7 @@ class Lifecycle(Node):
         self._background_shells.pop(prompt.reports_on or "", None)
         self._forget_reported_children()
 
-    def begin(self, prompt_id: str | None = None, fallback_id: str | None = None) -> Turn:
+    def begin(self: Self, prompt_id: str | None = None, fallback_id: str | None = None) -> Turn:
         """Returns the open turn, which begins now if there is none, and emits the prompts that it takes up.
 
         A turn is named after the prompt that it answers, so that every reader gives it the same id.

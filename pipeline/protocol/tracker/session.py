@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal, Self
 
 from opencode_rx.events.content import Failure
-from opencode_rx.events.types import Ask, Retry, StepStarted, UsageEvent
+from opencode_rx.events.types import Ask, Retry, SkillInvoked, StepStarted, UsageEvent
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.tracker.asks import Asks
 from opencode_rx.protocol.tracker.call import CUT_OFF, Call, CallKey, Returned
@@ -142,6 +142,10 @@ class Session(Lifecycle):
         if returned.todos is not None:
             self.work.recover_todos(call, returned.todos)
         call.finish(returned)
+
+    def skill_loaded(self, name: str) -> None:
+        """A client loaded a skill, with no call of the model's."""
+        self.emit(SkillInvoked(self.scope, self.time, name))
 
     def ask(self, ask: Ask, key: CallKey | None) -> None:
         """Raises an ask, unless its call is over: 1.x goes on listing those, but takes no answer to them."""

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 from msgspec import field
 
-from opencode_rx.events.types import SkillInvoked
 from opencode_rx.protocol.dialect import Location, text
 from opencode_rx.protocol.frames import Body, Wire
 from opencode_rx.protocol.spend import Tokens
@@ -209,9 +208,9 @@ class Interrupted(_ExecutionEnded):
 
 @V2.on("session.skill.activated")
 class SkillActivated(Body):
-    """A client loaded a skill. When the model loads one, it calls a tool."""
+    """Sent only for a client's skill. When the model loads one, it calls a tool."""
 
     id: str
 
     def apply(self, session: Session) -> None:
-        session.emit(SkillInvoked(session.scope, session.time, self.id))
+        session.skill_loaded(self.id)
