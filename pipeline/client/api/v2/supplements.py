@@ -16,7 +16,7 @@ from opencode_rx.protocol.dialect import text
 from opencode_rx.protocol.frames import Body, Frame, Wire
 from opencode_rx.protocol.lenient_json import loads
 from opencode_rx.protocol.patches import CONTEXT, Diff, changes_of
-from opencode_rx.protocol.v2.steps import Progress, StepEnded, StepFailed, Success, ToolFailed
+from opencode_rx.protocol.v2.steps import StepEnded, StepFailed, Success, ToolFailed, ToolProgress
 from opencode_rx.protocol.v2.wire import Failed, Interrupted, Succeeded
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.rx.retry import backoff
@@ -36,7 +36,7 @@ class _Output(Wire):
 class V2Supplements(Supplements):
     """Reads the diffs of a turn that changed files just before its end, and polls each running shell."""
 
-    watched = frozenset({StepEnded, StepFailed, Progress, Success, ToolFailed, *_ENDINGS})
+    watched = frozenset({StepEnded, StepFailed, ToolProgress, Success, ToolFailed, *_ENDINGS})
 
     def __init__(self, http: Http, send: Callable[[Body], None]) -> None:
         super().__init__(http, send)
@@ -52,7 +52,7 @@ class V2Supplements(Supplements):
                 self._editing_step.put(session, body.assistant_message_id)
         elif isinstance(body, Success):  # or its subclass, a failure
             self._stop_polling([(session, body.id)])
-        elif isinstance(body, Progress):
+        elif isinstance(body, ToolProgress):
             shell = text(body.metadata, "shellID")
             if shell and frame.raw and (session, body.id) not in self._polls:
                 self._polls[session, body.id] = self._start(self._poll(frame, shell))
