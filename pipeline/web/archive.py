@@ -110,8 +110,8 @@ class StoreArchive(Archive):
         others = [log for log in session.logs if log[0] != session.id]
         if own and others:
             async with aclosing(self._store.pages(session.id)) as pages:
-                first_page = await anext(pages, [])
-            if any(event.time == session.started for _, event in first_page):
+                first_page = await anext(pages, None)
+            if first_page and any(event.time == session.started for _, event in first_page):
                 return own
         return others + own
 

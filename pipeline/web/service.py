@@ -118,7 +118,10 @@ class Service:
             return refusals.refusal("unauthorized", "The request's credentials are missing or wrong.")
         if not isinstance(actor, Actor):
             raise OptionError(f"The actor function returns an Actor or None, not a {type(actor).__name__}.")
-        archive = self._archive if self._may_view and await awaited(self._may_view(actor)) else None
+        archive = None
+        if self._may_view:
+            may_view = await awaited(self._may_view(actor))
+            archive = self._archive if may_view else None
         return await route(RouteCall(request, actor, self._store, self._may_watch, archive, self._engine))
 
 
