@@ -21,6 +21,7 @@ from opencode_rx.engine.cluster.worker import Worker
 from opencode_rx.engine.errors import Invalid, NotFound, TooLate
 from opencode_rx.engine.host import Host
 from opencode_rx.engine.ledger import Ledger
+from opencode_rx.engine.lookup import Lookup
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state import transitions
 from opencode_rx.engine.state.records import Decision, Records, RunRecord, ThreadRecord, new_run_id, now
@@ -83,6 +84,7 @@ class Engine:
             )
         self.store = store
         self._records = records = Records(store)
+        self._find = Lookup(records)
         self._services = services = Services(records, host, Ledger(records, host), tools, ask_timeout)
         self._worker: Worker = Worker(
             records, lease, lambda claim: drive(services, self._worker.spawn, claim), partial(tidy, records)
@@ -142,7 +144,7 @@ class Engine:
             raise Invalid(f"mode is 'queue', 'interrupt' or 'refuse', not {mode!r:.60}.")
         message = checks.text("message", message, blank=command is not None)
         attached = checks.attachments(files)
-        run_id, scoped = await self._name_run(actor, run_id)
+        run_id, scoped = await self._find.name_run(actor, run_id)
         if thread_id is None:  # it is derived, so that a repeat of the run id finds the same thread
             thread_id, create = f"thr_{digest(run_id)}", True
         run = RunRecord(
@@ -178,9 +180,9 @@ class Engine:
         """
         if not isinstance(revert, bool):
             raise Invalid("revert must be true or false.")
-        thread = await self._thread(actor, thread_id)
-        last = await self._last_message(thread)
-        run_id, scoped = await self._name_run(actor, run_id)
+        thread = await self._find.thread(actor, thread_id)
+        last = await self._find.last_message(thread)
+        run_id, scoped = await self._find.name_run(actor, run_id)
         if transitions.holds(thread, run_id):
             return await self.run(actor, run_id)
         run = evolve(last, id=run_id, scoped=scoped, actor=actor, created_at=now(), result=None, reply="")
@@ -194,14 +196,14 @@ class Engine:
 
     async def compact(self, actor: Actor, thread_id: str) -> Run:
         """Queues a run that summarises the conversation, so that later turns start from the summary."""
-        last = await self._last_message(await self._thread(actor, thread_id))
+        last = await self._find.last_message(await self._find.thread(actor, thread_id))
         run = RunRecord(new_run_id(), thread_id, actor, None, now(), context=last.context, compacts=True)
         return await self._admit(run, [], lambda held: transitions.submit(existing(held), run.id, "queue"))
 
     async def run(self, actor: Actor, run_id: str) -> Run:
         """Returns the run as it stands."""
-        run = await self._run(actor, run_id)
-        return run.view(await self._thread(actor, run.thread_id))
+        run = await self._find.run(actor, run_id)
+        return run.view(await self._find.thread(actor, run.thread_id))
 
     async def follow(
         self, actor: Actor, run_id: str, *, after: int = 0, wait: bool = True
@@ -210,14 +212,14 @@ class Engine:
 
         With `wait=False`, it ends at the latest event instead of waiting for more.
         """
-        stream = (await self._run(actor, run_id)).log
+        stream = (await self._find.run(actor, run_id)).log
         if type(after) is not int or (after and not 0 < after <= (await self.store.head(stream)).last):
             raise Invalid(f"The run's log has no event {after!r:.60}.")
         return self.store.pages(stream, after, follow=wait)
 
     async def result(self, actor: Actor, run_id: str) -> Result:
         """Waits for the run to end, and returns its result."""
-        stream = (await self._run(actor, run_id)).log
+        stream = (await self._find.run(actor, run_id)).log
         last = (await self.store.head(stream)).last
         with suppress(CursorError):  # the thread is being deleted
             async for entry in self.store.follow(stream, max(last - 1, 0)):
@@ -230,7 +232,7 @@ class Engine:
         try:
             await self.unqueue(actor, run_id)
         except TooLate:
-            run = await self._run(actor, run_id)
+            run = await self._find.run(actor, run_id)
             await self._change(
                 actor, run.thread_id, partial(transitions.stop, run_id=run_id, why="cancelled")
             )
@@ -256,7 +258,7 @@ class Engine:
     async def asks(self, actor: Actor, run_id: str | None = None) -> list[OpenAsk]:
         """Lists the open asks of one run, or those of all the actor's runs and those for their roles."""
         if run_id is not None:
-            return await open_asks(self._records, actor, [await self._run(actor, run_id)])
+            return await open_asks(self._records, actor, [await self._find.run(actor, run_id)])
         own = [run for _, run in await self._records.running(actor.id)]
         return await open_asks(self._records, actor, own) + await referred_asks(self._records, actor)
 
@@ -287,11 +289,11 @@ class Engine:
     async def threads(self, actor: Actor) -> list[Thread]:
         """Lists the actor's threads, the most recently used first."""
         threads = [thread for thread in await self._records.threads.under(actor.id) if not thread.deleted]
-        return sorted(await self._views(actor, threads), key=attrgetter("updated_at"), reverse=True)
+        return sorted(await self._find.views(actor, threads), key=attrgetter("updated_at"), reverse=True)
 
     async def thread(self, actor: Actor, thread_id: str) -> Thread:
         """Returns the thread as it stands."""
-        return await self._view(actor, await self._thread(actor, thread_id))
+        return await self._find.view(actor, await self._find.thread(actor, thread_id))
 
     async def history(
         self, actor: Actor, thread_id: str, *, before: str | None = None, limit: int | None = None
@@ -300,26 +302,18 @@ class Engine:
 
         To read a long thread in pages, ask for the last `limit` runs that come `before` a run's id.
         """
-        thread = await self._thread(actor, thread_id)
-        run_ids = thread.history
-        if before is not None:
-            if before not in run_ids:
-                raise NotFound("There is no such run.")
-            run_ids = run_ids[: run_ids.index(before)]
-        if limit is not None:
-            if type(limit) is not int or limit < 1:
-                raise Invalid(f"limit is a whole number above 0, not {limit!r:.60}.")
-            run_ids = run_ids[-limit:]
-        return [run.view(thread) for run in await self._records.load(actor.id, run_ids)]
+        return await self._find.history(await self._find.thread(actor, thread_id), before, limit)
 
     async def rename(self, actor: Actor, thread_id: str, title: str) -> Thread:
         """Gives the thread a title of up to 200 characters."""
         title = checks.text("title", title, 200)
-        return await self._view(actor, await self._change(actor, thread_id, partial(evolve, title=title)))
+        return await self._find.view(
+            actor, await self._change(actor, thread_id, partial(evolve, title=title))
+        )
 
     async def fork(self, actor: Actor, thread_id: str) -> Thread:
         """Copies an idle thread's conversation into a new thread. The two share their files."""
-        source = transitions.idle(await self._thread(actor, thread_id))
+        source = transitions.idle(await self._find.thread(actor, thread_id))
         return (await self._to_the_end(branching.fork(self._services, actor, source))).view()
 
     async def delete(self, actor: Actor, thread_id: str) -> None:
@@ -331,23 +325,23 @@ class Engine:
 
     async def queue(self, actor: Actor, thread_id: str) -> list[Run]:
         """Lists the messages that wait, the next one first."""
-        thread = await self._thread(actor, thread_id)
+        thread = await self._find.thread(actor, thread_id)
         return [run.view(thread) for run in await self._records.load(actor.id, thread.queue)]
 
     async def unqueue(self, actor: Actor, run_id: str) -> None:
         """Removes a message that has not started. Raises `TooLate` if it has."""
-        run = await self._run(actor, run_id)
-        transitions.remove(await self._thread(actor, run.thread_id), run_id)  # a refusal needs no write
+        run = await self._find.run(actor, run_id)
+        transitions.remove(await self._find.thread(actor, run.thread_id), run_id)  # a refusal needs no write
         await self._to_the_end(self._admission.unqueue(run))
 
     async def resume(self, actor: Actor, thread_id: str) -> Thread:
         """Lets a paused queue go on."""
-        await self._thread(actor, thread_id)
+        await self._find.thread(actor, thread_id)
         await self._services.ledger.check(actor)
         thread = await self._give_work(
             actor, thread_id, lambda held: start_queued(self._services, evolve(held, paused=None))
         )
-        return await self._view(actor, thread)
+        return await self._find.view(actor, thread)
 
     # Spend
 
@@ -373,36 +367,7 @@ class Engine:
         """Does the same as `answer_tools`, as an aiohttp handler."""
         return await listener.handle(self.answer_tools, request)
 
-    async def _thread(self, actor: Actor, thread_id: str) -> ThreadRecord:
-        return existing(await self._records.threads.get(actor.id, checks.known_id("thread_id", thread_id)))
-
-    async def _run(self, actor: Actor, run_id: str) -> RunRecord:
-        run = await self._records.run(actor.id, checks.known_id("run_id", run_id))
-        if not run or run.deleted:
-            raise NotFound("There is no such run.")
-        return run
-
-    async def _last_message(self, thread: ThreadRecord) -> RunRecord:
-        async for run in self._records.backwards(thread.actor_id, thread.history):
-            if run.message is not None:
-                return run
-        raise Invalid("The thread has no message.")
-
-    async def _name_run(self, actor: Actor, chosen: str | None) -> tuple[str, bool]:
-        """Returns the id of a new run, and whether its key must keep it apart from other actors' ids."""
-        if chosen is None:
-            return new_run_id(), False
-        first = await self._records.run(actor.id, checks.chosen_id("run_id", chosen))
-        return chosen, first.scoped if first else True
-
-    async def _views(self, actor: Actor, threads: list[ThreadRecord]) -> list[Thread]:
-        runs = await self._records.load(actor.id, [each.active.run_id for each in threads if each.active])
-        waiting = {ask.thread_id for ask in await open_asks(self._records, actor, runs)}
-        return [thread.view(waiting=thread.id in waiting) for thread in threads]
-
-    async def _view(self, actor: Actor, thread: ThreadRecord) -> Thread:
-        [view] = await self._views(actor, [thread])
-        return view
+    # Changing a thread
 
     async def _change(self, actor: Actor, thread_id: str, transition: Transition) -> ThreadRecord:
         key = actor.id, checks.known_id("thread_id", thread_id)
