@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp.test_utils import unused_port
 
 from opencode_rx.client.launch.environment import Config, Env, for_version, overlay
-from opencode_rx.client.launch.process import Process, StrPath
+from opencode_rx.client.launch.process import Process as Process, StrPath
 from opencode_rx.testing.model import ScriptedModel
 
 _KEPT = ("PATH", "LANG", "LC_ALL", "SHELL", "TZ")
