@@ -258,3 +258,23 @@ async def test_a_wake_up_waits_for_as_long_as_its_shell_runs(opencode, real, mon
     monkeypatch.undo()
     await end_shell(opencode)
     assert (await real.result(ADA, wake.id)).output == "Woken."
+
+
+@pytest.mark.parametrize("major", [2])
+async def test_after_a_takeover_a_message_still_knows_the_shell_that_it_went_ahead_of(opencode, sqlite_url):
+    model = opencode.model
+    async with stores.open(sqlite_url) as store:
+        async with Engine(store, Host(opencode.server)) as engine:
+            first, _ = await start_shell(opencode, engine)
+            prompt = model.script(Step([stall := Stall(), "Second."]))
+            second = await engine.send(ADA, prompt, thread_id=first.thread_id)
+            await stall.reached()
+        async with Engine(store, Host(opencode.server)) as engine:
+            stall.release()
+            assert (await engine.result(ADA, second.id)).background
+
+            third = await engine.send(ADA, model.script(Step([stall := Stall()])), thread_id=first.thread_id)
+            await stall.reached()
+            await engine.cancel(ADA, third.id)
+            assert (await engine.result(ADA, third.id)).status == "aborted"
+            assert await running_shells(opencode) == [] and await engine.live_runs() == []
