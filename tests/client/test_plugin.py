@@ -78,10 +78,10 @@ async def test_no_overlooked_line_gets_past_a_denial(opencode):
 
 async def test_lines_of_allowed_commands_still_run_unasked(opencode):
     lines = ["touch a.made && touch b.made", "cd . && touch 'c;.made' 2>&1 | touch d.made >/dev/null"]
-    lines += ["# A script:\ncat > e.made <<'EOF'\nrm it's; X=1\nEOF"]
+    lines += ["# A script:\ncat > e.made <<'EOF'\nrm it's; X=1\nEOF", "touch f.made && \\\n  touch g.made"]
     rules = {"shell": {"*": "ask", "touch *": "allow", "cat *": "allow", "rm *": "deny"}}
     events = await play(opencode.server, opencode.model.script(*shells(lines)), permissions=rules)
-    assert len(made(opencode.directory)) == 5 and not asks(events)
+    assert len(made(opencode.directory)) == 7 and not asks(events)
 
 
 @pytest.mark.parametrize("effect", ["ask", "deny"])
@@ -194,6 +194,15 @@ async def test_the_users_own_ask_pattern_asks_about_a_line_of_any_form(opencode,
     prompt = opencode.model.script(*shells([*lines, "echo free > c.made"]))
     events = await play(opencode.server.within(tmp_path), prompt, on_approval=lambda _: True)
     assert [ask.resources[0] for ask in asks(events)] == lines and len(made(tmp_path)) == 3
+
+
+async def test_the_model_is_not_told_of_a_denied_skill(opencode, tmp_path):
+    for name in ("coffee", "tea", "water"):
+        (folder := tmp_path / ".opencode/skills" / name).mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Pours {name}\n---\nPour it.")
+    await play(opencode.server.within(tmp_path), "Hello", title="t", permissions={"skill": {"tea": "deny"}})
+    told = json.dumps(opencode.model.requests[0].body)
+    assert "Pours coffee" in told and "Pours water" in told and "Pours tea" not in told
 
 
 async def test_an_always_from_another_session_beats_no_ask_rule(opencode, tmp_path):

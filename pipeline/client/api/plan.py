@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
+from opencode_rx.client.inputs.commands import Definition
 from opencode_rx.client.inputs.files import LoadedFile
 from opencode_rx.client.options import Options
 from opencode_rx.client.permissions.matching import Grants, Notice
@@ -42,4 +43,5 @@ class Plan:
     grants: Grants  # all the rules that the session is to have
     attachments: Sequence[LoadedFile]
     notices: Sequence[Notice]
+    command: Definition | None = None
     delegate: str | None = None  # the agent in which the run's command works as a subagent

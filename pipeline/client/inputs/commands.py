@@ -9,6 +9,10 @@ from attrs import frozen
 # them out again before the prompt is stored.
 _SEPARATOR = "\u2063\u2060"
 _INSIDE_A_MARK = re.compile(r"(?<=!)|(?=`)|(?<=@)(?<![\w`]@)|(?<=\$)(?=[$&']|ARGUMENTS)", re.ASCII)
+# A shell would get the separators too. So arguments for one keep only those without which OpenCode would
+# end the line early, or expand a `$` in them.
+_INSIDE_A_MARK_FOR_A_SHELL = re.compile(r"(?=`)|(?<=\$)(?=[$&']|ARGUMENTS)")
+_PLACEHOLDER = re.compile(r"\$(\d|ARGUMENTS)")
 _INLINE_SHELL = re.compile(r"!`[^`]+`")
 
 
@@ -34,7 +38,8 @@ class Definition:
         """Whether the template may hold shell lines, which OpenCode runs whatever the rules say."""
         return self.template is None or bool(_INLINE_SHELL.search(self.template))
 
-
-def as_plain_text(arguments: str) -> str:
-    """Returns a command's `arguments` in a form in which OpenCode finds nothing to run or to read."""
-    return _INSIDE_A_MARK.sub(_SEPARATOR, arguments)
+    def as_plain_text(self, arguments: str) -> str:
+        """Returns `arguments` in a form in which OpenCode finds nothing to run or to read."""
+        for_a_shell = any(map(_PLACEHOLDER.search, _INLINE_SHELL.findall(self.template or "")))
+        marks = _INSIDE_A_MARK_FOR_A_SHELL if for_a_shell else _INSIDE_A_MARK
+        return marks.sub(_SEPARATOR, arguments)

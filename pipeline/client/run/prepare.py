@@ -70,7 +70,7 @@ class Planner:
         if command:
             self._check_command(options, command, delegate, [*_find_agent(agent, agents).grants, *grants])
         name = model.name if model else None
-        return Plan(options, held, agent, name, grants, attachments, notices, delegate)
+        return Plan(options, held, agent, name, grants, attachments, notices, command, delegate)
 
     async def arrange(self, session: str, plan: Plan) -> None:
         """Gives the session what `plan` says. It starts no work."""

@@ -11,7 +11,6 @@ from attrs.validators import ge, is_callable, matches_re
 from opencode_rx.client import checks
 from opencode_rx.client.api.catalog import LOAD_WITHIN
 from opencode_rx.client.api.plan import Plan, RefusedError
-from opencode_rx.client.inputs.commands import as_plain_text
 from opencode_rx.client.live.cursors import Position
 from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.options import Options
@@ -191,8 +190,8 @@ class Driver:
             return
         self._turns.open()
         try:
-            if plan.options.command:
-                await prompts.command(session, request.prompt_id, as_plain_text(text), plan)
+            if plan.command:
+                await prompts.command(session, request.prompt_id, plan.command.as_plain_text(text), plan)
                 self._delegated = plan.delegate is not None
             else:
                 await prompts.prompt(session, request.prompt_id, text, plan)

@@ -13,6 +13,7 @@ COMMANDS = {
     "status": "Status: !`touch inline.made; echo fine`. $ARGUMENTS",
     "plan": "---\nagent: plan\nmodel: scripted/small\n---\nPlan $ARGUMENTS",
     "scout": "---\nagent: general\nsubtask: true\n---\nScout $ARGUMENTS",
+    "count": "$1 has !`printf %s '$1' | wc -c | tr -dc 0-9` bytes",
     "quote": "Read @key.txt and @notes.txt $ARGUMENTS",
 }
 
@@ -78,6 +79,11 @@ async def test_an_unknown_command_names_the_near_ones(opencode, server):
 async def test_arguments_stay_text(opencode, server, project, text):
     await play(server, text, command="explain", title="t")
     assert asked(opencode) == f"Explain {text} now!" and not made(project)
+
+
+async def test_a_templates_shell_line_gets_an_argument_as_it_was_given(opencode, server):
+    await play(server, "@me!", command="count", title="t")
+    assert asked(opencode) == "@me! has 4 bytes"
 
 
 async def test_inline_shell_runs_unless_the_shell_is_restricted(opencode, server, project):

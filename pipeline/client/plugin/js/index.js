@@ -19,6 +19,7 @@ const FILE_ACTIONS = new Map(Object.entries({ read: "read", write: "edit", edit:
 const PATCHED_PATH = /(?<=^\*\*\* (?:Add File|Update File|Delete File|Move to):).+/gm
 const FORCED_ASKS = /^(\$\{opencode_rx_[0-9a-f]+-\}; )+/
 const FORCED_ASK_RULE = { "${opencode_rx_*-}": "ask" }
+const LISTED_SKILL = /^ *<skill>\n *<name>(.*)<\/name>\n[^]*?<\/skill>\n/gm
 const APP_TOOLS = "app_*" // the engine's sessions have a rule for this action
 const SESSION_ARGUMENT = "_opencode_session"
 
@@ -121,6 +122,15 @@ export async function OpencodeRx({ client, directory, worktree }) {
       const { temperature, topP } = settings.sampling
       if (model.capabilities.temperature) params.temperature = temperature ?? params.temperature
       params.topP = topP ?? params.topP
+    },
+
+    // 1.x lists the skills that the agent may load, whatever the session's rules say.
+    async "experimental.chat.system.transform"({ sessionID }, { system }) {
+      if (!sessionID) return
+      const { rules } = await sessions.get(sessionID)
+      if (!ruled(rules)) return
+      const unlessDenied = (entry, name) => (judge(rules, "skill", [name]) === "deny" ? "" : entry)
+      system.forEach((text, index) => (system[index] = text.replace(LISTED_SKILL, unlessDenied)))
     },
 
     async "command.execute.before"({ sessionID }, { parts }) {

@@ -29,6 +29,7 @@ const TOKEN = new RegExp(
   "gm",
 )
 const SEPARATOR = /^[;&|\n]$/
+const CONTINUATION = /^\s*\\\n/ // a backslash after a separator, which only breaks the line
 const HARMLESS_REDIRECTION = / (\d?>&\d|[\d&]?> ?\/dev\/null)(?= |$)/g
 const ONE_COMMAND = /^[\w./-]+( [^<>()`]*)?$/
 const CHANGES_DIRECTORY = /^(cd|chdir|pushd|popd|push-location|set-location)( |$)/
@@ -60,7 +61,7 @@ export function split(line) {
     if (SEPARATOR.test(token)) pieces.push("")
     else if (!comment) pieces[pieces.length - 1] += token
   }
-  return pieces.map((piece) => piece.trim()).filter(Boolean)
+  return pieces.map((piece) => piece.replace(CONTINUATION, "").trim()).filter(Boolean)
 }
 
 function isSimple(piece) {
