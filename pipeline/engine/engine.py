@@ -212,14 +212,20 @@ class Engine:
 
         With `wait=False`, it ends at the latest event instead of waiting for more.
         """
-        stream = (await self._find.run(actor, run_id)).log
+        run = await self._find.run(actor, run_id)
+        if await self._find.is_pruned(run):
+            raise NotFound("The run's events have been pruned.")
+        stream = run.log
         if type(after) is not int or (after and not 0 < after <= (await self.store.head(stream)).last):
             raise Invalid(f"The run's log has no event {after!r:.60}.")
         return self.store.pages(stream, after, follow=wait)
 
     async def result(self, actor: Actor, run_id: str) -> Result:
         """Waits for the run to end, and returns its result."""
-        stream = (await self._find.run(actor, run_id)).log
+        run = await self._find.run(actor, run_id)
+        if run.result and await self._find.is_pruned(run):
+            return run.result
+        stream = run.log
         last = (await self.store.head(stream)).last
         with suppress(CursorError):  # the thread is being deleted
             async for entry in self.store.follow(stream, max(last - 1, 0)):

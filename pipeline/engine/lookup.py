@@ -25,6 +25,15 @@ class Lookup:
             raise NotFound("There is no such run.")
         return run
 
+    async def is_pruned(self, run: RunRecord) -> bool:
+        """Tells whether the run has ended and a prune has taken its log, so that no event will ever come."""
+        if run.result is None:
+            return False
+        store = self._records.store
+        head = await store.head(run.log)
+        # A log is also empty just before it is first written.
+        return head.first > head.last and run.created_at <= (await store.pruned_before() or 0)
+
     async def last_message(self, thread: ThreadRecord) -> RunRecord:
         """Returns the thread's last run that is neither a wake-up nor a compaction."""
         async for run in self._records.backwards(thread.actor_id, thread.history):

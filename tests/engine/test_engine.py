@@ -272,3 +272,13 @@ async def test_a_repeated_regenerate_answers_once(engine):
         await engine.result(ADA, "again")
     assert [run.id for run in await engine.history(ADA, first.thread_id)] == ["again"]
     assert len(await engine.ledger(ADA)) == 2
+
+
+async def test_a_run_whose_log_was_pruned_keeps_its_result_and_nobody_waits_for_its_events(engine, store):
+    run = await turn(engine, "One")
+    result = await engine.result(ADA, run.id)
+    for _ in range(2):  # the second prune forgets that the log ever was
+        await store.prune(2**50)
+        assert await asyncio.wait_for(engine.result(ADA, run.id), 10) == result
+        with pytest.raises(NotFound, match="pruned"):
+            await engine.follow(ADA, run.id)
