@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from attrs import Factory, field, frozen
 
-from opencode_rx.testing.fake.player import Player, Script, Stage
+from opencode_rx.testing.fake.player import FakeStage, Player, Script
 from opencode_rx.testing.fake.server import sse
-from opencode_rx.testing.fake.voice import Json, Verdict, Wire
+from opencode_rx.testing.fake.voice import FakeWire, Json, Verdict
 from opencode_rx.testing.truth import Truth
 
 Choice = Literal["yes", "no", "stop"]  # "no" gives a reason where it can, so the model goes on
@@ -65,8 +65,10 @@ class Story:
     async def _play(self, major: int) -> Recording:
         frames: list[Json] = []
         choices = cycle(self.choices)
-        wire: Wire = Wire(frames.append, lambda: self.start + wire.elapsed + len(frames) // 2, self.seed)
-        stage = Stage(major, wire, approvals=True)
+        wire: FakeWire = FakeWire(
+            frames.append, lambda: self.start + wire.elapsed + len(frames) // 2, self.seed
+        )
+        stage = FakeStage(major, wire, approvals=True)
         stage.scripts.update(self.children)
         root = stage.create()
         for index, script in enumerate(self.turns):
@@ -91,7 +93,7 @@ async def _attend(root: Player, choices: Iterator[Choice], abort_at: int | None)
     await asyncio.sleep(0)  # for the cancelled tasks to close their accounts
 
 
-def _reply(stage: Stage, choice: Choice) -> None:
+def _reply(stage: FakeStage, choice: Choice) -> None:
     player, call = next(reversed(stage.asks.values()))
     answers = [[question["options"][0]["label"]] for question in call.questions or ()]
     # The versions agree on a refusal with a reason only for a session's sole approval.

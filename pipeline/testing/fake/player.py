@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from opencode_rx.errors import OptionError
 from opencode_rx.events.content import Status
-from opencode_rx.testing.fake.voice import Call, Kind, Verdict, Voice, Wire
+from opencode_rx.testing.fake.voice import FakeWire, Kind, PlayedCall, Verdict, Voice
 from opencode_rx.testing.fake.voice1 import Voice1
 from opencode_rx.testing.fake.voice2 import Voice2
 from opencode_rx.testing.provider import bill
@@ -33,17 +33,17 @@ _TOOL = (0.02, 8.0)
 _BACKOFF = (1.0, 5.0)
 
 
-class Stage:
+class FakeStage:
     """The sessions of one imitated server. The seed decides how parallel work interleaves."""
 
-    def __init__(self, major: int, wire: Wire, *, approvals: bool) -> None:
+    def __init__(self, major: int, wire: FakeWire, *, approvals: bool) -> None:
         if major not in _VOICES:
             raise OptionError(f"OpenCode's major version is 1 or 2, not {major!r}.")
         self.voice, self.wire, self.approvals = _VOICES[major], wire, approvals
         self.scripts: dict[str, Script] = {}
         self.unscripted: Script = ["This is a scripted reply."]
         self.players: dict[str, Player] = {}
-        self.asks: dict[str | None, tuple[Player, Call]] = {}
+        self.asks: dict[str | None, tuple[Player, PlayedCall]] = {}
         self._random = Random(wire.seed)
 
     def create(self, title: str | None = None) -> "Player":
@@ -80,7 +80,7 @@ class Stage:
 class Player:
     """One session. It can be aborted wherever it awaits, so between awaits its frames are whole."""
 
-    def __init__(self, stage: Stage, parent: Voice | None, title: str | None, agent: str) -> None:
+    def __init__(self, stage: FakeStage, parent: Voice | None, title: str | None, agent: str) -> None:
         self.stage, self.account = stage, Account()
         self.voice = stage.voice(stage.wire, parent, title, agent)
         self.turn: asyncio.Future[Status] | None = None  # None while idle
@@ -129,7 +129,7 @@ class Player:
         self._inbox.clear()
         self.voice.running.clear()
 
-    def settle(self, call: Call, verdict: Verdict) -> None:
+    def settle(self, call: PlayedCall, verdict: Verdict) -> None:
         """Gives a call the user's reply to its ask."""
         assert call.verdict
         del self.stage.asks[call.ask_id]
@@ -221,7 +221,7 @@ class Player:
                 self.account.thinking += self._answer
         return True
 
-    def _start(self, step: Step) -> list[Call]:
+    def _start(self, step: Step) -> list[PlayedCall]:
         calls = [self._call(tool) for tool in step.tools]
         self.voice.streamed(calls, step.usage)
         for call in calls:
@@ -235,8 +235,8 @@ class Player:
                 self._finish(call, "")
         return [call for call in calls if call.id in self.voice.running]
 
-    def _call(self, tool: ToolCall) -> Call:
-        call = Call(self.stage.wire.id("call"), *tool.on(self.voice.major))
+    def _call(self, tool: ToolCall) -> PlayedCall:
+        call = PlayedCall(self.stage.wire.id("call"), *tool.on(self.voice.major))
         name, input = tool.v2
         if name == "subagent":
             child = Player(self.stage, self.voice, input["description"], input["agent"])
@@ -245,7 +245,7 @@ class Player:
             call.verdict = asyncio.get_running_loop().create_future()
         return call
 
-    async def _run(self, call: Call) -> bool:
+    async def _run(self, call: PlayedCall) -> bool:
         """Plays a call, and returns whether the user stopped the turn.
 
         The tools are stand-ins: a shell echoes, no file can be read, and the rest say `ok`.
@@ -267,11 +267,11 @@ class Player:
             self._finish(call, command[5:] + "\n" if command.startswith("echo ") else "ok")
         return verdict.stops
 
-    def _finish(self, call: Call, output: str) -> None:
+    def _finish(self, call: PlayedCall, output: str) -> None:
         self.account.tools[call.id] = Used(call.name, call.input, self.voice.returned(call, output))
         del self.voice.running[call.id]
 
-    def _fail(self, call: Call, cause: Verdict | str) -> None:
+    def _fail(self, call: PlayedCall, cause: Verdict | str) -> None:
         self.voice.raised(call, cause)
         self.account.tools[call.id] = Used(call.name, call.input, None)
         del self.voice.running[call.id]

@@ -9,14 +9,14 @@ from typing import Any, ClassVar, TypeVar
 from aiohttp import web
 from attrs import frozen
 
-from opencode_rx.testing.fake.player import Stage
+from opencode_rx.testing.fake.player import FakeStage
 from opencode_rx.testing.fake.voice import Json
 
 T = TypeVar("T")
 
 
 @frozen
-class Asked:
+class RestRequest:
     """A request. `id` and `item` are the variables of its path."""
 
     query: Mapping[str, str]
@@ -25,7 +25,7 @@ class Asked:
     item: str = ""
 
 
-Route = Callable[[Asked], Any]  # gives JSON, None for 204, or a response
+Route = Callable[[RestRequest], Any]  # gives JSON, None for 204, or a response
 
 
 class Rest(ABC):
@@ -35,7 +35,7 @@ class Rest(ABC):
     connected: ClassVar[Json]
     heartbeat: ClassVar[bytes]
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: FakeStage) -> None:
         self.stage = stage
         self.sessions: dict[str, Json] = {}
         self.messages: dict[str, dict[str, Json]] = defaultdict(dict)

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from aiohttp import web
 
-from opencode_rx.testing.fake.player import Stage
-from opencode_rx.testing.fake.rest import Asked, Rest, Route, found, missing
+from opencode_rx.testing.fake.player import FakeStage
+from opencode_rx.testing.fake.rest import Rest, RestRequest, Route, found, missing
 from opencode_rx.testing.fake.voice import DIRECTORY, Json, Verdict
 
 _ALLOW_ALL = {"permission": "*", "pattern": "*", "action": "allow"}
@@ -16,7 +16,7 @@ class Rest1(Rest):
     connected: ClassVar[Json] = {"type": "server.connected", "properties": {}}
     heartbeat = b'data: {"type":"server.heartbeat","properties":{}}\n\n'
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: FakeStage) -> None:
         super().__init__(stage)
         self.todos: dict[str, list[Json]] = {}
 
@@ -76,7 +76,7 @@ class Rest1(Rest):
     def _message(self, session: str, id: str) -> Json:
         return self.messages[session].setdefault(id, {"parts": {}})
 
-    def _restrict(self, id: str, request: Asked) -> Json:
+    def _restrict(self, id: str, request: RestRequest) -> Json:
         """Rules are kept, though not enforced."""
         session = found(self.sessions, id)
         rules = request.body.get("permission")
@@ -84,13 +84,13 @@ class Rest1(Rest):
             session["permission"] = [*session.get("permission", ()), *rules]
         return session
 
-    def _sessions(self, request: Asked) -> list[Json]:
+    def _sessions(self, request: RestRequest) -> list[Json]:
         since, roots = int(request.query.get("start", 0)), request.query.get("roots") == "true"
         listed = [s for s in self.sessions.values() if s["time"]["updated"] >= since]
         listed = [s for s in listed if not (roots and "parentID" in s)]
         return sorted(listed, key=lambda s: -s["time"]["updated"])[: int(request.query.get("limit", 100))]
 
-    def _page(self, request: Asked) -> web.Response:
+    def _page(self, request: RestRequest) -> web.Response:
         """The newest messages before the cursor, oldest first."""
         found(self.sessions, request.id)
         messages = [message for message in self.messages[request.id].values() if "info" in message]
@@ -99,7 +99,7 @@ class Rest1(Rest):
         headers = {"x-next-cursor": str(start)} if start else {}
         return web.json_response([_shown(message) for message in messages[start:end]], headers=headers)
 
-    def _prompt(self, request: Asked) -> None:
+    def _prompt(self, request: RestRequest) -> None:
         text = "\n".join(part.get("text", "") for part in request.body["parts"])
         player, id = found(self.stage.players, request.id), request.body.get("messageID")
         if request.body.get("noReply"):
@@ -107,13 +107,13 @@ class Rest1(Rest):
         else:
             player.prompt(text, id)
 
-    def _abort(self, request: Asked) -> bool:
+    def _abort(self, request: RestRequest) -> bool:
         player = self.stage.players.get(request.id)
         if player:
             player.abort()
         return True
 
-    def _reply(self, request: Asked, verdict: Verdict) -> bool:
+    def _reply(self, request: RestRequest, verdict: Verdict) -> bool:
         if not self.stage.reply(request.item, verdict):
             raise missing(request.item)
         return True

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from opencode_rx.testing.fake.player import Stage
-from opencode_rx.testing.fake.rest import Asked, Rest, Route, found, missing
+from opencode_rx.testing.fake.player import FakeStage
+from opencode_rx.testing.fake.rest import Rest, RestRequest, Route, found, missing
 from opencode_rx.testing.fake.voice import DIRECTORY, Json, Verdict, spend
 
 _SESSION = ("parentID", "projectID", "agent", "model", "title", "permissions", "location")
@@ -17,7 +17,7 @@ class Rest2(Rest):
     connected: ClassVar[Json] = {"type": "server.connected", "data": {}}
     heartbeat = b": heartbeat\n\n"
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: FakeStage) -> None:
         super().__init__(stage)
         self.inbox: dict[str, Json] = {}
         self.pid = 1
@@ -155,31 +155,31 @@ class Rest2(Rest):
             ),
         }
 
-    def _sessions(self, request: Asked) -> Json:
+    def _sessions(self, request: RestRequest) -> Json:
         parent = request.query.get("parentID")
         listed = self.children(parent) if parent else list(self.sessions.values())
         return _page(sorted(listed, key=lambda session: session["time"]["updated"]), request.query)
 
-    def _delete(self, request: Asked) -> None:
+    def _delete(self, request: RestRequest) -> None:
         del self.sessions[found(self.sessions, request.id)["id"]]
 
-    def _messages(self, request: Asked) -> Json:
+    def _messages(self, request: RestRequest) -> Json:
         found(self.sessions, request.id)
         return _page(list(self.messages[request.id].values()), request.query)
 
-    def _prompt(self, request: Asked) -> Json:
+    def _prompt(self, request: RestRequest) -> Json:
         id = request.body.get("id") or self.stage.wire.id("msg")
         player = found(self.stage.players, request.id)
         if id not in self.inbox and id not in self.messages[request.id]:
             player.prompt(request.body["text"], id)
         return {"data": {"id": id, "sessionID": request.id, "type": "user"}}
 
-    def _answer(self, request: Asked) -> None:
+    def _answer(self, request: RestRequest) -> None:
         given = request.body["answer"]
         answers = [given.get(field["key"], []) for field in found(self.questions, request.item)["fields"]]
         self._reply(request, Verdict(True, answers=[a if isinstance(a, list) else [a] for a in answers]))
 
-    def _reply(self, request: Asked, verdict: Verdict) -> None:
+    def _reply(self, request: RestRequest, verdict: Verdict) -> None:
         if not self.stage.reply(request.item, verdict):
             raise missing(request.item)
 

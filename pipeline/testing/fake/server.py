@@ -15,11 +15,11 @@ from aiohttp import encode_basic_auth, web
 from aiohttp.typedefs import Handler
 from attrs import Factory, define
 
-from opencode_rx.testing.fake.player import Stage
-from opencode_rx.testing.fake.rest import Asked, Route
+from opencode_rx.testing.fake.player import FakeStage
+from opencode_rx.testing.fake.rest import RestRequest, Route
 from opencode_rx.testing.fake.rest1 import Rest1
 from opencode_rx.testing.fake.rest2 import Rest2
-from opencode_rx.testing.fake.voice import DIRECTORY, Json, Wire
+from opencode_rx.testing.fake.voice import DIRECTORY, FakeWire, Json
 from opencode_rx.testing.steps import Step
 
 _HEARTBEAT = 10
@@ -56,8 +56,8 @@ class FakeServer:
     """
 
     def __init__(self, major: int = 2, *, approvals: bool = False, password: str | None = None) -> None:
-        wire = Wire(self.publish, lambda: time.time_ns() // 1_000_000, secrets.randbits(64))
-        self._stage = Stage(major, wire, approvals=approvals)
+        wire = FakeWire(self.publish, lambda: time.time_ns() // 1_000_000, secrets.randbits(64))
+        self._stage = FakeStage(major, wire, approvals=approvals)
         self._rest = (Rest1 if major == 1 else Rest2)(self._stage)
         self._streams: set[_Stream] = set()
         self._silenced: set[_Stream] = set()
@@ -223,7 +223,7 @@ class FakeServer:
 
 async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
     body: Any = await request.json() if request.can_read_body else {}
-    answer = route(Asked(request.query, body, **request.match_info))
+    answer = route(RestRequest(request.query, body, **request.match_info))
     if answer is None:
         return web.Response(status=204)
     if isinstance(answer, web.Response):

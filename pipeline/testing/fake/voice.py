@@ -20,7 +20,7 @@ TITLE = "Scripted title"
 
 
 @define
-class Wire:
+class FakeWire:
     """What the sessions of one server share: the way out, the clock and the source of ids."""
 
     publish: Callable[[Json], None]
@@ -59,7 +59,7 @@ class Verdict:
 
 
 @define
-class Call:
+class PlayedCall:
     """A tool call that is being played."""
 
     id: str
@@ -100,11 +100,11 @@ class Voice(ABC):
     major: ClassVar[int]
     version: ClassVar[str]
 
-    def __init__(self, wire: Wire, parent: "Voice | None", title: str | None, agent: str) -> None:
+    def __init__(self, wire: FakeWire, parent: "Voice | None", title: str | None, agent: str) -> None:
         self.wire, self.parent, self.title, self.agent = wire, parent, title, agent
         self.id = wire.id("ses")
         self.total = Tokens(0, 0)
-        self.running: dict[str, Call] = {}
+        self.running: dict[str, PlayedCall] = {}
 
     @abstractmethod
     def created(self) -> None:
@@ -143,19 +143,19 @@ class Voice(ABC):
         """The provider's connection broke in mid-text, and the step is tried again."""
 
     @abstractmethod
-    def streamed(self, calls: Sequence[Call], tokens: Tokens | None) -> None:
+    def streamed(self, calls: Sequence[PlayedCall], tokens: Tokens | None) -> None:
         """The model has finished. The calls start, with their asks and child sessions."""
 
     @abstractmethod
-    def settled(self, call: Call, verdict: Verdict) -> None:
+    def settled(self, call: PlayedCall, verdict: Verdict) -> None:
         """The user has answered the call's ask."""
 
     @abstractmethod
-    def returned(self, call: Call, output: str) -> str:
+    def returned(self, call: PlayedCall, output: str) -> str:
         """A call succeeds. Returns its output as the server words it."""
 
     @abstractmethod
-    def raised(self, call: Call, cause: Verdict | str) -> None:
+    def raised(self, call: PlayedCall, cause: Verdict | str) -> None:
         """A call fails, by the user's refusal or with an error of its own."""
 
     @abstractmethod

@@ -8,12 +8,12 @@ from opencode_rx.testing.fake.voice import (
     DIRECTORY,
     PROJECT,
     TITLE,
-    Call,
+    FakeWire,
     Json,
     Kind,
+    PlayedCall,
     Verdict,
     Voice,
-    Wire,
     plus,
     spend,
 )
@@ -27,7 +27,7 @@ _REJECTED = "The user rejected permission to use this specific tool call"
 class Voice1(Voice):
     major, version = 1, "1.19.5"
 
-    def __init__(self, wire: Wire, parent: Voice | None, title: str | None, agent: str) -> None:
+    def __init__(self, wire: FakeWire, parent: Voice | None, title: str | None, agent: str) -> None:
         super().__init__(wire, parent, title, agent)
         self._born = wire.now()
         self._user: Json = {}
@@ -81,14 +81,14 @@ class Voice1(Voice):
         self._writing, self._chunks, self._started = {}, [], False  # the part never ends
         self.retried(attempt, Refusal(message="Connection reset by server"))
 
-    def streamed(self, calls: Sequence[Call], tokens: Tokens | None) -> None:
+    def streamed(self, calls: Sequence[PlayedCall], tokens: Tokens | None) -> None:
         self._tokens = tokens
         self._start()
         for call in calls:
             self._call(call)
         self._end_text()
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: PlayedCall) -> None:
         pending = {"status": "pending", "input": {}, "raw": ""}
         self._tools[call.id] = self._part(type="tool", tool=call.name, callID=call.id, state=pending)
         tool, link = {"messageID": self._message["id"], "callID": call.id}, {}
@@ -107,7 +107,7 @@ class Voice1(Voice):
         for _ in range(2):
             self._state(call, status="running", input=call.input, time={"start": self.wire.now()}, **link)
 
-    def settled(self, call: Call, verdict: Verdict) -> None:
+    def settled(self, call: PlayedCall, verdict: Verdict) -> None:
         if not call.questions:
             self._send("permission.replied", requestID=call.ask_id, reply="once" if verdict.yes else "reject")
         elif verdict.yes:
@@ -115,7 +115,7 @@ class Voice1(Voice):
         else:
             self._send("question.rejected", requestID=call.ask_id)
 
-    def returned(self, call: Call, output: str) -> str:
+    def returned(self, call: PlayedCall, output: str) -> str:
         metadata: Json = {"truncated": False}
         if call.child:
             result = f"<task_result>\n{output}\n</task_result>"
@@ -130,7 +130,7 @@ class Voice1(Voice):
         self._finish(call, metadata, status="completed", output=output, title=call.name)
         return output
 
-    def raised(self, call: Call, cause: Verdict | str) -> None:
+    def raised(self, call: PlayedCall, cause: Verdict | str) -> None:
         if isinstance(cause, str):
             error = f"Subagent failed (task_id: {call.child.id}): {cause}" if call.child else cause
         elif call.questions:
@@ -242,12 +242,12 @@ class Voice1(Voice):
             self._part(**{**part, "text": "".join(self._chunks), "time": time})
             self._writing, self._chunks = {}, []
 
-    def _state(self, call: Call, **changes: Any) -> None:
+    def _state(self, call: PlayedCall, **changes: Any) -> None:
         part = self._tools[call.id]
         state = {key: value for key, value in part["state"].items() if key != "raw"}
         self._tools[call.id] = self._part(**{**part, "state": {**state, **changes}})
 
-    def _finish(self, call: Call, metadata: Json, **changes: Any) -> None:
+    def _finish(self, call: PlayedCall, metadata: Json, **changes: Any) -> None:
         state = self._tools[call.id]["state"]
         metadata = {**state.get("metadata", {}), **metadata}
         if metadata:

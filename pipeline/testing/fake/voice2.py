@@ -9,12 +9,12 @@ from opencode_rx.testing.fake.voice import (
     DIRECTORY,
     PROJECT,
     TITLE,
-    Call,
+    FakeWire,
     Json,
     Kind,
+    PlayedCall,
     Verdict,
     Voice,
-    Wire,
     plus,
     spend,
 )
@@ -29,7 +29,7 @@ _LIVE_ONLY = ("delta", "progress", "usage.updated", "asked", "replied", "form.cr
 class Voice2(Voice):
     major, version = 2, "2.2.5"
 
-    def __init__(self, wire: Wire, parent: Voice | None, title: str | None, agent: str) -> None:
+    def __init__(self, wire: FakeWire, parent: Voice | None, title: str | None, agent: str) -> None:
         super().__init__(wire, parent, title, agent)
         self._seq = 0
         self._message: str | None = None  # None between steps
@@ -84,7 +84,7 @@ class Voice2(Voice):
         self._message = None
         self.step()
 
-    def streamed(self, calls: Sequence[Call], tokens: Tokens | None) -> None:
+    def streamed(self, calls: Sequence[PlayedCall], tokens: Tokens | None) -> None:
         self._tokens = tokens
         self._finish = {"rawFinish": "tool_calls" if calls else "stop", **spend(tokens)}
         for call in calls:
@@ -96,7 +96,7 @@ class Voice2(Voice):
         for call in calls:
             self._start(call)
 
-    def _start(self, call: Call) -> None:
+    def _start(self, call: PlayedCall) -> None:
         tool = {"messageID": self._message, "id": call.id}
         if call.child:
             call.child.created()
@@ -111,7 +111,7 @@ class Voice2(Voice):
             about = {"action": call.name, "resources": [call.input["command"]], "save": ["*"]}
             self._send("permission.asked", id=call.ask_id, **about, source={"type": "tool", **tool})
 
-    def settled(self, call: Call, verdict: Verdict) -> None:
+    def settled(self, call: PlayedCall, verdict: Verdict) -> None:
         if not call.questions:
             self._send("permission.replied", requestID=call.ask_id, reply="once" if verdict.yes else "reject")
         elif verdict.yes:
@@ -123,7 +123,7 @@ class Voice2(Voice):
         else:
             self._send("form.cancelled", id=call.ask_id)
 
-    def returned(self, call: Call, output: str) -> str:
+    def returned(self, call: PlayedCall, output: str) -> str:
         metadata: Json = {"truncated": False}
         if call.child:
             output = f'<subagent sessionID="{call.child.id}" state="completed">\n{output}\n</subagent>'
@@ -139,7 +139,7 @@ class Voice2(Voice):
         self._in_step("tool.success", id=call.id, content=content, metadata=metadata, executed=False)
         return output
 
-    def raised(self, call: Call, cause: Verdict | str) -> None:
+    def raised(self, call: PlayedCall, cause: Verdict | str) -> None:
         if isinstance(cause, str):
             message = f"Subagent failed (sessionID: {call.child.id}): {cause}" if call.child else cause
             self._fail(call, "tool.execution", message)
@@ -224,7 +224,7 @@ class Voice2(Voice):
             self._spend(self._tokens)
         self._message, self._finish, self._tokens = None, {}, None
 
-    def _fail(self, call: Call, type: str, message: str) -> None:
+    def _fail(self, call: PlayedCall, type: str, message: str) -> None:
         link = {"metadata": _link(call.child, "running")} if call.child else {}
         self._in_step(
             "tool.failed", id=call.id, error={"type": type, "message": message}, **link, executed=False
