@@ -58,7 +58,9 @@ def v1(type, **properties):
         lambda n: v1("message.part.delta", partID="never announced", delta=f"piece {n}"),
         lambda n: v1("message.part.delta", partID=f"prt{n}", delta="piece"),
         lambda n: v1("message.part.updated", part={"id": f"prt{n}", "messageID": f"msg{n}", "type": "text"}),
-        lambda n: v1("session.created", info={"id": f"ses{n}", "parentID": "ses"}),
+        pytest.param(
+            lambda n: v1("session.created", info={"id": f"ses{n}", "parentID": "ses"}), marks=pytest.mark.slow
+        ),
     ],
     ids=["deltas of one part", "deltas of many", "parts with no message", "children with no call"],
 )
@@ -101,7 +103,9 @@ def test_a_tool_input_nested_too_deeply_is_refused_by_name_and_the_turn_goes_on(
 
 
 @pytest.mark.parametrize(
-    "parents", [{0: 1, 1: 2, 2: 0}, {n + 1: n for n in range(2000)}], ids=["ring", "chain"]
+    "parents",
+    [{0: 1, 1: 2, 2: 0}, pytest.param({n + 1: n for n in range(2000)}, marks=pytest.mark.slow)],
+    ids=["ring", "chain"],
 )
 def test_an_absurd_family_ends_every_turn(parents):
     def begin(child, parent):

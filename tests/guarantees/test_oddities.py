@@ -171,6 +171,7 @@ ODDITIES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(recordings(1, drops=False))
 def test_no_oddity_changes_what_a_session_did(recording):

@@ -27,6 +27,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(recordings())
 def test_the_events_tell_the_truth_survive_json_and_raise_no_false_alarm(recording):
     events = events_of([recording.stream])
@@ -69,6 +70,7 @@ def test_a_file_that_stops_anywhere_closes_all_that_is_open_and_invents_no_succe
         assert result.status == status or (result.status != "completed" and warnings(events))
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(recordings(), st.data())
 def test_a_file_that_starts_anywhere_gives_only_true_text_and_invents_no_success(recording, data):
@@ -116,6 +118,7 @@ def test_arbitrary_json_in_known_types_raises_nothing(recording, random, values)
     ends_well([f"data: {json.dumps(frame)}\n\n".encode() for frame in frames])
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(recordings(), st.integers(0, 999))
 def test_frames_in_any_order_raise_nothing_and_leave_no_call_open(recording, seed):

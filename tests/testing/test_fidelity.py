@@ -49,6 +49,7 @@ def real_shapes(major):
     return {(kind(frame), leaf) for frame in frames for leaf in shape(frame)}
 
 
+@pytest.mark.slow
 @given(recordings())
 def test_every_field_of_a_generated_frame_is_in_a_real_frame_of_its_kind(recording):
     generated = {(kind(frame), leaf) for frame in recording.frames for leaf in shape(frame)}
