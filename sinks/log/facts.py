@@ -20,6 +20,7 @@ STORED = "1"
 
 # These have no id of their own. Their identity is their content, which can be long, and can recur.
 _BY_CONTENT = {ev.WarningEvent, ev.Ui, ev.Custom, ev.UnknownEvent, ev.RunStarted}
+_MAY_LACK_A_CALL = ev.TodoListUpdated, ev.SkillInvoked  # and then the same holds for them
 _OF_A_TURN = {ev.TurnStarted, ev.Result, ev.ErrorEvent, ev.TurnEnded}
 
 # A reader's remarks about its own connection, which are news each time.
@@ -38,7 +39,7 @@ class Names:
         An event that is known only by its content, such as a warning, is numbered within its `turn`.
         """
         kind = type(event)
-        if kind in _BY_CONTENT or (type(event) is ev.TodoListUpdated and not event.tool_use_id):
+        if kind in _BY_CONTENT or (isinstance(event, _MAY_LACK_A_CALL) and not event.tool_use_id):
             return self._by_content(event, turn)
         if kind in _OF_A_TURN and event.turn_id is None:  # type: ignore[union-attr]
             return None if event.time is None else f"{event.identity}/{event.time}"

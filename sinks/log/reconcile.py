@@ -14,7 +14,10 @@ things that one who read it from the server's storage does not, so four more rul
 from collections.abc import Sequence
 from typing import Any
 
+from attrs import evolve
+
 from opencode_rx.events import types as ev
+from opencode_rx.rx.bounded import Recent
 from opencode_rx.sinks.log.facts import STORED, Marks, Names, digest
 from opencode_rx.sinks.log.guesses import guessed_endings
 
@@ -23,32 +26,36 @@ _ENDS = {ev.ToolResult, ev.SubagentCompleted, ev.Result}
 _OF_A_CALL = ev.ApprovalRequested, ev.UserInputRequest, ev.TodoListUpdated
 _LIVE_ONLY = {ev.Retry, ev.TodoListUpdated}
 _PLAIN = {ev.StepStarted, ev.ToolInputStarted, ev.ToolUse, ev.ToolResult, ev.UserMessage, ev.AssistantMessage}
-_LONGEST_RUN = 1000
+_LONGEST = 1000  # deltas in one fact
 
 Fact = tuple[str | None, list[Any], str | None, bool]
 """A name, its event or consecutive deltas, the name of the fact after which it is too late, and whether
 it is a guess. It is a plain tuple because one is made for every event."""
 
 
-class Reader:
+class FactFinder:
     """Turns one reader's events into facts, and keeps track of the turns and subagents that it has open."""
 
     def __init__(self) -> None:
         self.open: dict[str | None, str] = {}  # by session: the name of the fact that will end its work
         self._names = Names()
+        self._texts: Recent[str | None, Fact] = Recent(1024)  # by session: its latest run of deltas
+        self._titles: Recent[str | None, ev.Title] = Recent(1024)  # by session: its latest
 
     def facts(self, events: Sequence[ev.Event]) -> list[Fact]:
         """Names the next events."""
         facts: list[Fact] = []
         guesses = {place for ending in guessed_endings(events) for place in ending}
         run: list[ev.Delta] = []
+        end = 0  # of the text in `run`
         for place, event in enumerate(events):
             if isinstance(event, ev.Delta):
-                if 0 < len(run) < _LONGEST_RUN and event.part_id == run[0].part_id:
+                if run and event.offset == end and event.part_id == run[0].part_id and len(run) < _LONGEST:
                     run.append(event)
                 else:
                     run = [event]
-                    facts.append((event.identity, run, self.open.get(event.scope.session_id), False))
+                    facts.append(self._text(run))
+                end = event.offset + len(event.text)
                 continue
             run = []
             if type(event) in _PLAIN and not guesses:
@@ -56,6 +63,22 @@ class Reader:
             elif type(event) is not ev.ToolOutput:
                 facts.append(self._fact(event, guess=place in guesses))
         return facts
+
+    def _text(self, run: list[ev.Delta]) -> Fact:
+        """Names a run of deltas by its first.
+
+        An operator may have changed a part's text and left the offsets as they were. They then say nothing
+        about what the log holds, so the rest of that part gets no name and is always stored.
+        """
+        delta = run[0]
+        session = delta.scope.session_id
+        name: str | None = delta.identity
+        before = self._texts.get(session)
+        if before:
+            name_before, deltas, _, _ = before
+            if deltas[-1].part_id == delta.part_id and (not name_before or _contradicts(delta, deltas[-1])):
+                name = None
+        return self._texts.put(session, (name, run, self.open.get(session), False))
 
     def _fact(self, event: ev.Event, *, guess: bool) -> Fact:
         scope = event.scope
@@ -65,6 +88,9 @@ class Reader:
             guess = not (event.usage.tokens or event.usage.cost_usd)
         elif isinstance(event, ev.Result):
             self.open.pop(scope.session_id, None)
+            self._texts.pop(scope.session_id, None)
+        elif isinstance(event, ev.Title):
+            name = self._title_name(event)
         elif isinstance(event, ev.TurnStarted):
             result = ev.Result(scope, None, "completed", turn_id=event.turn_id)
             self.open[scope.session_id] = result.identity if event.turn_id else ""
@@ -73,9 +99,26 @@ class Reader:
             self.open[event.child_session_id] = completed.identity
         elif isinstance(event, ev.SubagentCompleted):
             self.open.pop(event.child_session_id, None)
+            self._texts.pop(event.child_session_id, None)
         elif isinstance(event, _OF_A_CALL) and event.tool_use_id:
             end = ev.ToolResult(scope, None, event.tool_use_id, "", "", False).identity
         return name, [event], end, guess
+
+    def _title_name(self, title: ev.Title) -> str:
+        """OpenCode gives a title only when it changes. One that is said again later is a program's own."""
+        before = self._titles.get(title.session_id)
+        self._titles.put(title.session_id, title)
+        if before and before.title == title.title and (title.time or 0) > (before.time or 0):
+            return f"{title.identity}/{title.time}"
+        return title.identity
+
+
+def _contradicts(delta: ev.Delta, before: ev.Delta) -> bool:
+    """Tells whether `delta` begins inside `before`, with other text than that has there."""
+    if delta.offset < before.offset:
+        return False
+    overlap = before.text[delta.offset - before.offset :]
+    return not (delta.text.startswith(overlap) or overlap.startswith(delta.text))
 
 
 def reconcile(facts: Sequence[Fact], marks: Marks) -> list[ev.Event]:
@@ -85,7 +128,7 @@ def reconcile(facts: Sequence[Fact], marks: Marks) -> list[ev.Event]:
         event = events[0]
         kind = type(event)
         if name is None:
-            fresh.append(event)
+            fresh += events
         elif kind is ev.TextDelta or kind is ev.Thinking:
             if not (end and marks.get(end) == STORED):
                 fresh += marks.claim_text(name, events)
@@ -139,11 +182,16 @@ def _settlement(kind: str, request_id: str, at: ev.Event, *, ran: bool) -> ev.Se
 
 
 def _title(name: str, title: ev.Title, marks: Marks) -> list[ev.Event]:
-    """Stores a new title, and an earlier one if the session has since been given it back."""
+    """Stores a new title, and an earlier one if the session has since been given it back.
+
+    A server stores no time for a title, so one that was read from storage has the time of an earlier turn.
+    It is moved up to the time of the title that it replaces, or readers that go by time would ignore it.
+    """
     latest = f"title/{title.session_id}"
     since, _, current = marks.get(latest).partition(" ")
-    is_newer = (title.time or 0) > int(since or 0)
-    if marks.claim(name) or (is_newer and current != digest(title.title)):
-        marks.set(latest, f"{max(title.time or 0, int(since or 0))} {digest(title.title)}")
-        return [title]
-    return []
+    time, replaced_at = title.time or 0, int(since or 0)
+    is_back = time > replaced_at and current != digest(title.title)
+    if not (marks.claim(name) or is_back):
+        return []
+    marks.set(latest, f"{max(time, replaced_at)} {digest(title.title)}")
+    return [evolve(title, time=replaced_at) if 0 < time < replaced_at else title]

@@ -14,7 +14,7 @@ from opencode_rx.errors import MarksError
 from opencode_rx.events.types import Event
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.sinks.log.facts import STORED, Marks
-from opencode_rx.sinks.log.reconcile import Fact, Reader, reconcile
+from opencode_rx.sinks.log.reconcile import Fact, FactFinder, reconcile
 from opencode_rx.sinks.log.unmarked import Survey, UnmarkedTurns, as_named_today
 from opencode_rx.storage.base import Store
 from opencode_rx.storage.types import PAGE
@@ -31,7 +31,7 @@ class Writer:
         self._store = store
         self._stream = stream
         self._append = partial(store.append, stream, keep=keep, ttl=ttl)
-        self._reader = Reader()
+        self._finder = FactFinder()
         self._changing: Recent[str, str] = Recent(16_384)  # marks that we expect to change again
         self._marked: bool | None = None  # None until we have looked at the stream
         self._unmarked: UnmarkedTurns | None = None
@@ -39,7 +39,7 @@ class Writer:
     @property
     def in_turn(self) -> bool:
         """Whether the events so far leave a turn or a subagent open."""
-        return bool(self._reader.open)
+        return bool(self._finder.open)
 
     async def write(self, events: Sequence[Event]) -> None:
         """Appends those of `events` that the stream lacks."""
@@ -47,10 +47,10 @@ class Writer:
             await self._look()
         if self._unmarked:
             events = await self._unmarked.without_repeats(events)
-        for page in _pages(self._reader.facts(events)):
+        for page in _pages(self._finder.facts(events)):
             await self._commit(partial(self._reconcile, page))
             self._marked = True
-        if not self._reader.open:
+        if not self._finder.open:
             self._changing.clear()
 
     async def flush(self) -> None:
@@ -96,11 +96,11 @@ class Writer:
 
     async def _mark_old_events(self) -> int:
         """Reads the whole stream. If that is cut short, the next writer does it again, to the same end."""
-        reader, survey = Reader(), Survey()
+        finder, survey = FactFinder(), Survey()
         async with aclosing(self._store.pages(self._stream)) as pages:
             async for page in pages:
                 events = [as_named_today(entry.event) for entry in page]
-                await self._commit(partial(_mark, reader.facts(events), survey.turns(events)))
+                await self._commit(partial(_mark, finder.facts(events), survey.turns(events)))
         await self._commit(partial(_mark, (), {_MARKED: str(survey.last_time)}))
         return survey.last_time
 

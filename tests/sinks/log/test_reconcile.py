@@ -132,3 +132,30 @@ async def test_custom_events_are_stored_once_if_a_time_or_a_turn_tells_them_apar
     untimed = evolve(timed, time=None)
     stored = await written(store, [timed, timed, untimed], [timed, timed, untimed])
     assert stored == [timed, timed, untimed, untimed]
+
+
+async def test_two_readers_that_are_merged_into_one_log_double_no_text(store):
+    twice = [delta for delta in deltas("abc") for _ in range(2)]
+    await sinks.Log(store, "s").write(twice)
+    assert text(await logged(store, "s")) == "abc"
+
+
+@pytest.mark.parametrize("batch", [1, 2, 4])
+async def test_text_that_an_operator_made_longer_is_stored_whole(store, batch):
+    first, *rest = deltas("abcd")
+    rewritten, log = [evolve(first, text="[hidden]"), *rest], sinks.Log(store, "s")
+    for at in range(0, 4, batch):
+        await log.write(rewritten[at : at + batch])
+    assert text(await logged(store, "s")) == "[hidden]bcd"
+
+
+async def test_a_programs_own_title_is_stored_each_time_and_so_is_a_skill_that_a_client_loads(store):
+    events = [oc.Title(ROOT, time, "Slow tool") for time in (1, 2, 3)]
+    events += [oc.SkillInvoked(ROOT, time, "review") for time in (4, 5)]
+    assert await written(store, events, events) == events
+
+
+async def test_a_title_that_was_given_while_nobody_watched_replaces_the_last_one(store):
+    start = oc.TurnStarted(ROOT, 1, turn_id="t")
+    await written(store, [start, oc.Title(ROOT, 5, "Seen live")], [oc.Title(ROOT, 1, "From storage"), start])
+    assert (await store.session("root")).title == "From storage"
