@@ -44,6 +44,13 @@ def starting_point(saved: Position | None, since: int | None) -> Position | None
     return Position(since, began=since, open=saved.open if saved else {})
 
 
+def reaching_back(position: Position | None, time: int) -> Position:
+    """Returns a position that is no later than `time`."""
+    if position and position.since <= time:
+        return position
+    return Position(time, began=time, open=position.open if position else {})
+
+
 async def position_in_log(store: Store, stream: str | None, origin: str) -> Position | None:
     """Finds where a writer that kept no bookmark stopped, such as the collector of release 0.1.
 

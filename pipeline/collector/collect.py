@@ -4,21 +4,23 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from attrs import frozen
 
 from opencode_rx.client.live.cursors import Position
-from opencode_rx.collector.bookmarks import Bookmark, position_in_log, starting_point
+from opencode_rx.collector.bookmarks import Bookmark, position_in_log, reaching_back, starting_point
 from opencode_rx.collector.recorder import Recorder, without_checkpoints
 from opencode_rx.collector.service import find_service
 from opencode_rx.collector.shift import Shift
 from opencode_rx.collector.sources import (
     DatabaseSource,
+    FeedSource,
     NoSuchSessionError,
     ServerSource,
     ServiceSource,
-    Source,
+    local_key,
 )
 from opencode_rx.errors import (
     ConflictError,
@@ -135,8 +137,9 @@ class _Collector:
         clock = asyncio.get_running_loop().time
         pauses = backoff(0.25, 5)
         bookmarks: dict[str, Bookmark] = {}
-        reported = ""  # the last failure
-        told: set[str] = set()  # the news since then, which another attempt would only repeat
+        started = to_millis(timedelta())
+        reported: set[str] = set()  # the failures since the last steady shift
+        told: set[str] = set()  # the news since the last new failure, which another attempt would only repeat
 
         def tell(news: str) -> None:
             if news not in told:
@@ -146,22 +149,22 @@ class _Collector:
         while True:
             source, began = server or self._local(), clock()
             try:
-                await self._work(source, bookmarks, tell)
+                await self._work(source, bookmarks, tell, due=started if reported else None)
             except (ServerError, StoreError, SinkError) as error:
                 has_worked = any(bookmark.position for bookmark in bookmarks.values())
                 if self.once or not _may_pass(error) or not (self.patient or has_worked):
                     raise
                 if clock() - began > _STEADY:
-                    pauses, reported = backoff(0.25, 5), ""
-                if str(error) != reported:
-                    reported = str(error)
+                    pauses, reported = backoff(0.25, 5), set()
+                if str(error) not in reported:
+                    reported.add(str(error))
                     told.clear()
-                    self._tell(f"{reported} Trying again until it works.", logging.WARNING)
+                    self._tell(f"{error} Trying again until it works.", logging.WARNING)
             else:
                 return
             await asyncio.sleep(next(pauses))
 
-    def _local(self) -> Source:
+    def _local(self) -> FeedSource:
         """Prefers the background service, whose stream has asks and each token, unless we only catch up."""
         service = None if self.once else find_service()
         if service:
@@ -169,10 +172,16 @@ class _Collector:
         return DatabaseSource(self.session, follow=not self.once)
 
     async def _work(
-        self, source: Source, bookmarks: dict[str, Bookmark], tell: Callable[[str], None]
+        self, source: FeedSource, bookmarks: dict[str, Bookmark], tell: Callable[[str], None], due: int | None
     ) -> None:
+        """Works one shift. After a failure, `due` is the time at which the first shift should have begun."""
         bookmark = bookmarks.setdefault(source.key, self._bookmark(source, source.key))
-        saved = await bookmark.load() or await self._first_position(source, bookmarks)
+        saved = await bookmark.load()
+        if saved is None:
+            saved = await self._first_position(source, bookmarks)
+            if due is not None:  # the turns since then are owed, even if this process is killed meanwhile
+                saved = reaching_back(saved, due)
+                await bookmark.save(saved)
         start = starting_point(saved, self.since)
         log = pruned = None
         if self.store:
@@ -186,18 +195,27 @@ class _Collector:
             origin = self.origin or (source.origin if isinstance(source, ServiceSource) else None)
             await shift.work(self.also, origin, redacting=self.redact)
 
-    def _bookmark(self, source: Source, key: str) -> Bookmark:
-        """Every machine has a 127.0.0.1, so without an origin a local source goes by the host's name."""
-        is_local = not isinstance(source, ServerSource) or source.is_local
-        whose = self.origin or (socket.gethostname() if is_local else "")
-        return Bookmark(self.store, f"{whose}/{key}/{self.scope}")
+    def _bookmark(self, source: FeedSource, key: str) -> Bookmark:
+        """Returns the bookmark of a source. That of a local source has the host's name in its key.
 
-    async def _first_position(self, source: Source, bookmarks: dict[str, Bookmark]) -> Position | None:
+        Every machine has a 127.0.0.1, and one person's machines may well share an origin.
+        """
+        is_local = not isinstance(source, ServerSource) or source.is_local
+        host = socket.gethostname() if is_local else ""
+        return Bookmark(self.store, f"{self.origin or ''}@{host}/{key}/{self.scope}")
+
+    async def _first_position(self, source: FeedSource, bookmarks: dict[str, Bookmark]) -> Position | None:
         """Finds a start for a source that has no bookmark, if its sessions were collected another way."""
         if isinstance(source, ServiceSource | DatabaseSource):
-            key = DatabaseSource.key if isinstance(source, ServiceSource) else ServiceSource.key
+            is_service = isinstance(source, ServiceSource)
+            key = local_key("database" if is_service else "service")
             other = await (bookmarks.get(key) or self._bookmark(source, key)).load()
-            return Position(other.since, other.since, other.open) if other else None
+            if other:
+                # The database also has what never went through the service, such as a 1.x terminal's turns.
+                since = other.since if is_service else other.began
+                return Position(since, since, other.open)
+            if not self.origin:
+                return None
         if self.store and not self.session:
             return await position_in_log(self.store, self.stream, self.origin or source.origin)
         return None

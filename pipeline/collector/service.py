@@ -7,7 +7,7 @@ import msgspec
 import psutil
 
 
-class Service(msgspec.Struct, frozen=True):
+class BackgroundService(msgspec.Struct, frozen=True):
     """What the service writes about itself when it starts."""
 
     url: str
@@ -18,7 +18,7 @@ class Service(msgspec.Struct, frozen=True):
         return f"<OpenCode service at {self.url}>"
 
 
-def find_service() -> Service | None:
+def find_service() -> BackgroundService | None:
     """Returns this user's background service, if it is running.
 
     A service that was killed leaves its file behind. Another program may have its port by now, and must
@@ -26,7 +26,7 @@ def find_service() -> Service | None:
     """
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     try:
-        service = msgspec.json.decode((state / "opencode/service.json").read_bytes(), type=Service)
+        service = msgspec.json.decode((state / "opencode/service.json").read_bytes(), type=BackgroundService)
     except (OSError, msgspec.DecodeError):
         return None
     return service if service.pid > 0 and psutil.pid_exists(service.pid) else None

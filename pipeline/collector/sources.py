@@ -13,10 +13,11 @@ from reactivex import Observable, operators as rx_op
 from opencode_rx.client.live.cursors import Position
 from opencode_rx.client.live.subscription import Subscription
 from opencode_rx.client.run.project import Project, open_project
-from opencode_rx.collector.service import Service, find_service
+from opencode_rx.collector.service import BackgroundService, find_service
 from opencode_rx.errors import OptionError, ServerError
 from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Frame
+from opencode_rx.sources.database.connection import locate
 from opencode_rx.sources.database.playback import CaughtUp
 from opencode_rx.sources.history import from_history
 from opencode_rx.sources.http import credentials
@@ -49,7 +50,7 @@ class Feed(ABC):
         """Raises if the feed has a hole that only starting again can fill."""
 
 
-class Source(ABC):
+class FeedSource(ABC):
     """Something to read again and again. `key` names it in the store, the same way after a restart."""
 
     key: str
@@ -60,7 +61,12 @@ class Source(ABC):
         """Opens the source at `start`, or else at the turns now running."""
 
 
-class ServerSource(Source):
+def local_key(kind: str) -> str:
+    """Names a source on this machine. Each user, and each data folder, has a history of its own."""
+    return f"{kind}:{locate()}"
+
+
+class ServerSource(FeedSource):
     """All the projects of the server at `url`, or only one `directory` or `session` of it."""
 
     def __init__(self, url: str, password: str | None, directory: str | None, session: str | None) -> None:
@@ -78,7 +84,10 @@ class ServerSource(Source):
         async with open_project(self._url, self._password, self._directory, everywhere=everywhere) as project:
             if self._directory and await project.client.catalog.lacks_directory():
                 raise OptionError(f"OpenCode at {project.url} cannot open the directory {self._directory}.")
-            yield self._feed(await self._home(project), start)
+            home = await self._home(project)
+            if start and not self._session:
+                start = await _not_ahead_of(home, start)
+            yield self._feed(home, start)
 
     def _feed(self, project: Project, start: Position | None) -> Feed:
         return _ServerFeed(project, self._session, start)
@@ -90,6 +99,13 @@ class ServerSource(Source):
         if info is None:
             raise NoSuchSessionError(f"There is no session {self._session} at {project.url}.")
         return await project.covering(info.directory)
+
+
+async def _not_ahead_of(project: Project, start: Position) -> Position:
+    """Moves a start back to just after the server's last activity, in case our clock is ahead of its own."""
+    latest = await project.client.changed(None)
+    end = max((info.updated + 1 for info in latest), default=0)
+    return evolve(start, since=min(start.since, end))
 
 
 class _ServerFeed(Feed):
@@ -118,11 +134,9 @@ class _ServerFeed(Feed):
 class ServiceSource(ServerSource):
     """The background service of 2.x. It takes a new port each time it starts."""
 
-    key = "service"
-
-    def __init__(self, service: Service, session: str | None) -> None:
+    def __init__(self, service: BackgroundService, session: str | None) -> None:
         super().__init__(service.url, service.password, None, session)
-        self.key = ServiceSource.key
+        self.key = local_key("service")
         self.origin = socket.gethostname()
         self._service = service
 
@@ -132,7 +146,7 @@ class ServiceSource(ServerSource):
 
 class _ServiceFeed(_ServerFeed):
     def __init__(
-        self, service: Service, project: Project, session: str | None, start: Position | None
+        self, service: BackgroundService, project: Project, session: str | None, start: Position | None
     ) -> None:
         super().__init__(project, session, start)
         self._service = service
@@ -143,12 +157,11 @@ class _ServiceFeed(_ServerFeed):
         super().check()
 
 
-class DatabaseSource(Source):
+class DatabaseSource(FeedSource):
     """OpenCode's own database, which is the only way to see a 1.x terminal."""
 
-    key = "database"
-
     def __init__(self, session: str | None, *, follow: bool) -> None:
+        self.key = local_key("database")
         self.origin = socket.gethostname()
         self._session = session
         self._follow = follow

@@ -110,6 +110,16 @@ async def test_with_no_url_it_imports_this_machines_history_and_then_only_what_i
     }
 
 
+async def test_a_second_database_on_one_machine_is_imported_too(tmp_path, sqlite_url):
+    command = COMMAND, "watch", "--store", sqlite_url, "--since=all", "--once", "--json"
+    printed = []
+    for user in ("ada", "bob"):
+        (tmp_path / user).mkdir()
+        env = {**os.environ, "OPENCODE_DB": str(restore("both", tmp_path / user))}
+        printed.append((await execute(*command, env=env)).out)
+    assert printed[0] == printed[1] != ""
+
+
 async def test_with_no_url_and_no_opencode_it_says_so(tmp_path):
     done = await execute(COMMAND, "watch", env={"HOME": str(tmp_path)})
     assert done.status == 1 and "opencode.db" in done.err and "Traceback" not in done.err

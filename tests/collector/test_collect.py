@@ -2,6 +2,7 @@
 
 import asyncio
 from random import Random
+from time import time
 
 import pytest
 from aiohttp import web
@@ -347,3 +348,33 @@ async def test_what_was_pruned_is_not_stored_or_billed_again(major):
         assert {call.root_session_id for call in await store.usage()} == {new.session_id}
         await assert_stored(store, [new])
         assert sum("pruned" in line for line in news) == 1
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["waiting", "killed"])
+@in_virtual_time
+async def test_a_server_that_is_away_at_the_first_start_owes_the_turns_since_that_start(major, killed):
+    async with FakeServer(major, password="other") as fake, stores.Memory() as store:
+        publish(fake, sessions(major, 1))
+        async with collecting(store, fake.url):
+            await asyncio.sleep(1)
+            missed = Story([["Meanwhile"]], seed=7, start=int(time() * 1000) + 1).record(major)
+            publish(fake, [missed])
+            if not killed:
+                fake.password = None
+                await asyncio.sleep(10)
+        if killed:
+            await oc.collect(store, fake.url, password="other", once=True)
+        assert set(await store.streams()) == {missed.session_id}
+        await assert_stored(store, [missed])
+
+
+@in_virtual_time
+async def test_two_machines_with_one_origin_do_not_share_a_bookmark(major, monkeypatch):
+    older, newer = sessions(major, 2)
+    async with FakeServer(major) as fake, stores.Memory() as store:
+        publish(fake, [older, newer])
+        for host in ("laptop", "desktop"):
+            monkeypatch.setattr("socket.gethostname", lambda host=host: host)
+            fake.requests.clear()
+            await oc.collect(store, fake.url, origin="ada", since=0, once=True)
+            assert sessions_read(fake) == {older.session_id, newer.session_id}
