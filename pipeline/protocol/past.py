@@ -13,7 +13,7 @@ from attrs import define, field, frozen
 from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.control import Known, State, Total
 from opencode_rx.protocol.frames import Body, Frame
-from opencode_rx.protocol.session_info import Info as Info
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.spend import less
 from opencode_rx.protocol.tracker.session import Session
 

@@ -21,7 +21,8 @@ from opencode_rx.events.content import Answer, Status
 from opencode_rx.events.types import Ask
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.frames import Body, Frame
-from opencode_rx.protocol.past import Info, PastTurn, Pending
+from opencode_rx.protocol.past import PastTurn, Pending
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.rx.shared import Shared
 

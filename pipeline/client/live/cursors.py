@@ -12,7 +12,8 @@ from opencode_rx.client.api.base import Client
 from opencode_rx.client.live.snapshot import NOW, Reading
 from opencode_rx.errors import AuthError, Error, ServerError
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.protocol.past import Info, Member, PastTurn, tree_frames
+from opencode_rx.protocol.past import Member, PastTurn, tree_frames
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.tracker.activity import Activity
 
 # Fewer than `unify` remembers, so that it recognises everything that is played to it again.

@@ -7,7 +7,8 @@ from contextlib import aclosing
 from attrs import define, evolve
 
 from opencode_rx.client.api.base import Client
-from opencode_rx.protocol.past import Info, Member, PastTurn
+from opencode_rx.protocol.past import Member, PastTurn
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.tracker.activity import Activity
 
 NOW = 2**62  # a `since` that is later than everything stored

@@ -11,7 +11,11 @@ const sum = (usages, field) => usages.reduce((total, usage) => total + (usage[fi
 
 export const tokens = (usages) => sum(usages, "input_tokens") + sum(usages, "output_tokens");
 
-export const dollars = (cost) => `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;
+/** Returns a cost in dollars, with as many decimals as it takes for a small one not to look free. */
+export function dollars(cost) {
+  if (cost > 0 && cost < 0.0001) return `$${cost.toFixed(7)}`;
+  return `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;
+}
 
 /** Returns what some usages cost in all. With "≥", some of the cost is unknown. */
 export function cost(usages) {

@@ -26,7 +26,8 @@ from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.frames import Body, Frame
 from opencode_rx.protocol.lenient_json import loads
-from opencode_rx.protocol.past import Info, PastTurn, Pending
+from opencode_rx.protocol.past import PastTurn, Pending
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v1.history import Stored, turns
 from opencode_rx.protocol.v1.wire import PermissionAsked, QuestionAsked, Status
 from opencode_rx.sources.http import stream

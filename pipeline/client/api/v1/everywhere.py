@@ -19,7 +19,8 @@ from opencode_rx.client.api.v1.client import V1Client
 from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.protocol.lenient_json import loads
-from opencode_rx.protocol.past import Info, PastTurn, Pending
+from opencode_rx.protocol.past import PastTurn, Pending
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.sources.http import stream
 

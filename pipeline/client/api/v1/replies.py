@@ -7,7 +7,7 @@ from msgspec import field
 from opencode_rx.client.permissions.matching import Grant
 from opencode_rx.protocol.dialect import Tokens
 from opencode_rx.protocol.frames import Wire
-from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v1.history import session_info
 from opencode_rx.protocol.v1.shapes import SessionInfo
 

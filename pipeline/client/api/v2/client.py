@@ -23,7 +23,8 @@ from opencode_rx.errors import ServerError
 from opencode_rx.events.content import Status
 from opencode_rx.events.types import Ask, UserInputRequest
 from opencode_rx.protocol.frames import Body, Frame, Wire
-from opencode_rx.protocol.past import Info, PastTurn, Pending
+from opencode_rx.protocol.past import PastTurn, Pending
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v2.history import Stored, turns
 from opencode_rx.protocol.v2.shapes import Form
 from opencode_rx.protocol.v2.wire import Enqueued, FormCreated, Item, PermissionAsked

@@ -2,7 +2,7 @@
 
 from opencode_rx.client.permissions.matching import Grant
 from opencode_rx.protocol.frames import Wire
-from opencode_rx.protocol.past import Info
+from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.v2.history import SessionInfo, session_info
 
 
