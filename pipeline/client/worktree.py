@@ -109,7 +109,8 @@ def _save(root: str, source: str, branch: str) -> str | None:
 
     tip, files = git(root, "rev-parse", "HEAD"), git(root, "write-tree")
     if files != git(root, "rev-parse", "HEAD^{tree}"):
-        message = "Save the work that was left in a worktree"
+        # Without the name, equal work saved in the same second would be one commit, on one of the branches.
+        message = f"Save the work that was left on {branch}"
         tip = git(root, *_AUTHOR, "commit-tree", "--no-gpg-sign", "-p", tip, "-m", message, files)
     git(root, "update-ref", "--no-deref", "HEAD", tip)
 

@@ -135,3 +135,12 @@ async def test_outside_git_there_is_no_worktree(opencode):
     with pytest.raises(oc.OptionError, match="needs a git repository"):
         async with opencode.server.worktree():
             pass
+
+
+async def test_two_worktrees_with_the_same_work_each_get_a_branch(server, repo, monkeypatch):
+    for name in "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE":
+        monkeypatch.setenv(name, "2027-01-01T00:00:00Z")
+    for _ in range(2):
+        async with server.worktree() as tree:
+            Path(tree.directory, "a.txt").write_text("the same\n")
+        assert git(repo, "show", f"{tree.branch}:a.txt") == "the same\n"
