@@ -77,6 +77,7 @@ async def test_a_closed_standard_stream_causes_no_traceback(arguments, status):
     assert (done.status, done.err.count("\n")) == (status, status)
 
 
+@pytest.mark.slow
 async def test_ctrl_c_ends_it_though_its_reader_has_stalled(sqlite_url):
     reading, writing = os.pipe()
     os.set_blocking(writing, False)

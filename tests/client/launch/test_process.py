@@ -58,6 +58,7 @@ async def test_a_launch_that_loses_the_race_for_the_database_tries_again(stand_i
         assert process.url == "http://127.0.0.1:1"
 
 
+@pytest.mark.slow
 async def test_leaving_on_an_error_ends_even_a_detached_child_that_ignores_sigterm(stand_in, tmp_path):
     detach = "import os, time; os.fork() and exit(); os.setsid(); time.sleep(600)"
     binary = stand_in(f"trap '' TERM; {sys.executable} -c '{detach}'; {LISTENING}; sleep 600")
