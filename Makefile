@@ -25,7 +25,7 @@ test: setup redis ripgrep $(CLIENTS)
 
 # Every test that needs nothing but Python. tests/conftest.py says how tests get these markers.
 test-fast: $(VENV)
-	$(BIN)/pytest -q -n auto --dist worksteal -m "not (opencode or redis or browser or registry or slow)" $(PYTEST)
+	$(BIN)/pytest -q -n logical --dist worksteal -m "not (opencode or redis or browser or registry or slow)" $(PYTEST)
 
 setup: $(VENV) $(SERVERS)
 
