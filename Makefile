@@ -24,8 +24,9 @@ test: setup redis ripgrep $(CLIENTS)
 	$(BIN)/pytest $(PYTEST)
 
 # Every test that needs nothing but Python. tests/conftest.py says how tests get these markers.
+# Many start a Python of their own, so bytecode is cached even where the environment turns that off.
 test-fast: $(VENV)
-	$(BIN)/pytest -q -n logical --dist worksteal -m "not (opencode or redis or browser or registry or slow)" $(PYTEST)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n logical --dist worksteal -m "not (opencode or redis or browser or registry or slow)" $(PYTEST)
 
 setup: $(VENV) $(SERVERS)
 
