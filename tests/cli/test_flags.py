@@ -13,6 +13,8 @@ from opencode_rx.testing import Stall, Step, tools
 from tests.client import echo_mcp
 from tests.programs import COMMAND, execute
 
+pytestmark = pytest.mark.slow  # each test starts processes of its own
+
 
 def options(*arguments):
     given = run.make_context("run", ["Hello", *map(str, arguments)]).params

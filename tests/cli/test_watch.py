@@ -17,6 +17,8 @@ from tests.recorded import text
 from tests.sources.support import restore
 from tests.stores.events import logged
 
+pytestmark = pytest.mark.slow  # each test starts processes of its own
+
 KEY = "ghp_" + "a1B2" * 9
 
 
