@@ -16,7 +16,8 @@ async def test_with_no_terminal_it_shows_everything_asks_nothing_and_leaves_noth
     ):
         assert shown in done.out
     assert "3 items at 4 come to 7" in done.out and "3 items at 4 come to 12" in done.out
-    assert re.search(r"\n✓ completed · [\d,]+ tokens · \$0\.\d+ · .+\n$", done.out)
+    # The duration is shown only from one second on, which a fast machine does not reach.
+    assert re.search(r"\n✓ completed · [\d,]+ tokens · \$0\.\d+( · [\d.]+ s)?\n$", done.out)
     assert done.out.count("> The check fails.") == 1
     assert "[[" not in done.out  # a script's marker
     assert list(tmp_path.iterdir()) == []
