@@ -1,6 +1,7 @@
 """Where the page's overview gets its sessions and spend: from a store, or from OpenCode's own database."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import aclosing
@@ -25,6 +26,8 @@ from opencode_rx.storage.base import Store
 T = TypeVar("T")
 
 EXCERPT = 5000  # events; an excerpt ends once it has looked at this many
+_NEAR_END = 20  # events; a title or its spend can follow the last result
+_UNDER_WAY = ("running", "waiting")
 
 
 class Excerpt(NamedTuple):
@@ -73,21 +76,24 @@ class StoreArchive(Archive):
     async def events(self, session: SessionRow, after: str | None) -> Excerpt:
         """Reads the session's logs one after another.
 
-        A cursor is a checksum of the names of the logs so far, and a place in the last of them. An index
-        would point into another log once an earlier one is deleted.
+        A cursor has three numbers. The first is a checksum of the names of the logs so far, because an index
+        would point into another log once an earlier one is deleted. The second is a place in the last of
+        them. The third is the session's last activity, which shows when an earlier log has grown.
         """
         logs = await self._logs(session)
         if not logs:
             return Excerpt([], "", more=False)
         checksums = list(accumulate(logs, lambda so_far, log: crc32(log[0].encode(), so_far), initial=0))[1:]
-        checksum, place = _numbers(after) if after else (checksums[0], 0)
+        last = max(session.last or 0, 0)
+        checksum, place, seen = _numbers(after, 3) if after else (checksums[0], 0, last)
         if checksum not in checksums:
             raise CursorError("The session's logs have changed.")
-        index = checksums.index(checksum)
         events: list[Event] = []
         budget = EXCERPT
-        while True:
+        for index in range(checksums.index(checksum), len(logs)):
             stream, start = logs[index]
+            if checksums[index] != checksum:
+                place = 0
             oldest = (await self._store.head(stream)).first
             place = max(place, start, oldest - 1)  # retention may have taken the beginning
             async with aclosing(self._store.pages(stream, place)) as pages:
@@ -96,24 +102,40 @@ class StoreArchive(Archive):
                     place = page[-1].seq
                     budget -= len(page)
                     if budget <= 0:
-                        return Excerpt(events, f"{checksums[index]}.{place}", more=True)
-            if index == len(logs) - 1:
-                return Excerpt(events, f"{checksums[index]}.{place}", more=False)
-            index, place = index + 1, 0
+                        break
+            if budget <= 0:
+                break
+        more = budget <= 0
+        seen = max([seen, *(event.time or 0 for event in events)])
+        if not more and len(logs) > 1 and seen < last:
+            raise CursorError("The session has gone on in a log that was read before.")
+        return Excerpt(events, f"{checksums[index]}.{place}.{seen}", more)
 
     async def _logs(self, session: SessionRow) -> list[tuple[str, int]]:
-        """Returns the logs to read. A stream named after the session is a collector's, and repeats the rest.
+        """Returns the logs to read, the one that is named after the session last.
 
-        The rest are read before it only if the collector began later than the session.
+        If that one has the whole session, as a collector's does, the others only repeat it and are left out.
         """
         own = [log for log in session.logs if log[0] == session.id]
         others = [log for log in session.logs if log[0] != session.id]
-        if own and others:
-            async with aclosing(self._store.pages(session.id)) as pages:
-                first_page = await anext(pages, None)
-            if first_page and any(event.time == session.started for _, event in first_page):
-                return own
+        if own and others and await self._has_both_ends(session):
+            return own
         return others + own
+
+    async def _has_both_ends(self, session: SessionRow) -> bool:
+        """Says whether the session's own stream reaches from its start to its end, if it has ended."""
+        head = await self._store.head(session.id)
+        if not await self._has_time(session.id, head.first - 1, session.started):
+            return False
+        if session.status in _UNDER_WAY:  # a collector is always a moment behind
+            return True
+        return await self._has_time(session.id, max(head.first - 1, head.last - _NEAR_END), session.last)
+
+    async def _has_time(self, stream: str, after: int, time: int | None) -> bool:
+        """Says whether the page of the stream that follows `after` has an event of that time."""
+        async with aclosing(self._store.pages(stream, after)) as pages:
+            page = await anext(pages, None)
+        return any(event.time == time for _, event in page or ())
 
 
 class HistoryArchive(Archive):
@@ -142,14 +164,14 @@ class HistoryArchive(Archive):
         its place before events that the reader already has.
         """
         events = await self._play(session)
-        count, checksum = _numbers(after) if after else (0, _checksum(()))
+        count, checksum = _numbers(after, 2) if after else (0, _checksum(()))
         if count > len(events) or checksum != _checksum(events[:count]):
             raise CursorError("The session's earlier events have changed.")
         end = min(count + EXCERPT, len(events))
         return Excerpt(events[count:end], f"{end}.{_checksum(events[:end])}", more=end < len(events))
 
     async def _play(self, session: SessionRow) -> list[Event]:
-        if self._played and self._played[0] == session and session.status not in ("running", "waiting"):
+        if self._played and self._played[0] == session and session.status not in _UNDER_WAY:
             return self._played[1]
         frames = [frame async for frame in iterate(from_history(self._history.path, session=session.id))]
         # This source never completes, because that would fail a turn that is still under way as truncated.
@@ -174,11 +196,10 @@ class HistoryArchive(Archive):
         return answer
 
 
-def _numbers(cursor: str) -> tuple[int, int]:
-    first, _, second = cursor.partition(".")
-    if not all(each.isascii() and each.isdigit() and len(each) < 16 for each in (first, second)):
+def _numbers(cursor: str, count: int) -> list[int]:
+    if not re.fullmatch(r"\.".join(["[0-9]{1,19}"] * count), cursor):
         raise CursorError("That is no cursor of ours.")
-    return int(first), int(second)
+    return [int(each) for each in cursor.split(".")]
 
 
 def _checksum(events: Sequence[Event]) -> int:

@@ -137,6 +137,23 @@ async def test_turns_from_before_a_collector_began_are_read_too(service):
     assert prompts((await read_on(service.root, "a"))[0]) == ["Prompt a-0", "Prompt a-1"]
 
 
+async def test_turns_from_after_a_collector_stopped_are_read_too(service):
+    await service.engine.append("a", turn("a", 0))
+    await service.engine.append("run", turn("a", 1))
+    assert sorted(prompts((await read_on(service.root, "a"))[0])) == ["Prompt a-0", "Prompt a-1"]
+
+
+async def test_a_reader_starts_over_when_the_session_goes_on_in_an_earlier_log(service):
+    await service.engine.append("day", turn("a", 0))
+    await service.engine.append("night", turn("a", 1))
+    _, after = await read_on(service.root, "a")
+    await service.engine.append("day", turn("a", 2))
+    assert await service.root.refusal("GET", f"/sessions/a?after={after}") == (410, "bad_cursor")
+    events, after = await read_on(service.root, "a")
+    assert sorted(prompts(events)) == ["Prompt a-0", "Prompt a-1", "Prompt a-2"]
+    assert await read_on(service.root, "a", after) == ([], after)
+
+
 async def test_a_turn_in_opencodes_own_database_can_be_followed_to_its_end(opencode):
     stall = Stall()
     run = opencode.server.run(opencode.model.script(Step("", tools.shell("echo one")), Step([stall, "Done"])))
