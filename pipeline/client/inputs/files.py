@@ -98,6 +98,7 @@ def _load(file: File) -> LoadedFile:
 
 def _fetch(source: str | os.PathLike[str], label: str) -> bytes:
     from http.client import HTTPException, InvalidURL
+    from urllib.error import HTTPError
     from urllib.request import urlopen
 
     is_url = isinstance(source, str) and _URL.match(source)
@@ -112,6 +113,8 @@ def _fetch(source: str | os.PathLike[str], label: str) -> bytes:
                 stream.read()  # only this raises if a download was cut short
             return data
     except (OSError, ValueError, HTTPException) as error:
+        if isinstance(error, HTTPError):
+            error.close()  # it is also the response, and holds the connection
         cause = "its URL is not valid" if isinstance(error, ValueError | InvalidURL) else error
         raise OptionError(f"Cannot read the file {label}: {cause}.") from None
 
