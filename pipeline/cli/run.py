@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from opencode_rx import Event, Result, Sink, connect, launch, sinks
-from opencode_rx.cli import absolute, flags
+from opencode_rx.cli import flags
+from opencode_rx.cli.opening import refuse_both, server_options
 from opencode_rx.cli.output import json_option, output
 from opencode_rx.cli.storing import store_options, store_sinks
 from opencode_rx.cli.turn import play
@@ -21,9 +22,7 @@ from opencode_rx.client.server import Server
 
 @click.command()
 @click.argument("prompt", required=False)
-@click.option("--url", metavar="URL", help="A running server. Without it, one is launched for this turn.")
-@click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
-@click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
+@server_options
 @click.option("--session", metavar="ID", help="Continue this session.")
 @click.option("--fork", is_flag=True, help="Continue a copy of that session, and leave it as it is.")
 @click.option("--worktree", is_flag=True, help="Work in a fresh git worktree, and save the work on a branch.")
@@ -49,8 +48,7 @@ def run(
     """
     if prompt is None and not given["command"]:
         raise click.UsageError("Missing argument 'PROMPT'.")
-    if url and binary:
-        raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
+    refuse_both(url, binary)
     if fork and not session:
         raise click.UsageError("--fork copies a session: name it with --session.")
     if worktree and session:

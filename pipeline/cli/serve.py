@@ -10,9 +10,9 @@ from urllib.parse import quote
 import click
 
 from opencode_rx import Result, ServerError, connect, launch, stores
-from opencode_rx.cli import absolute
 from opencode_rx.cli.listening import listen, listening_options
-from opencode_rx.cli.storing import STORE_URLS
+from opencode_rx.cli.opening import refuse_both, server_options
+from opencode_rx.cli.storing import STORE_URLS, store_option
 from opencode_rx.engine import Actor, Engine, Host, Place, Turn
 from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.terminal import one_line
@@ -39,18 +39,10 @@ class _LaunchedHost(ReportingHost):
 
 
 @click.command()
-@click.option("--url", metavar="URL", help="A running OpenCode server. Without it, one is launched.")
-@click.option("--binary", metavar="PATH", help="The OpenCode to launch, if not the one on PATH.")
-@click.option("--directory", metavar="DIR", type=absolute, help="The project to work in.")
+@server_options
 @click.option("--model", metavar="PROVIDER/MODEL", help="The model, if not OpenCode's default.")
 @click.option("--effort", metavar="NAME", help="The model's variant, such as low or high.")
-@click.option(
-    "--store",
-    metavar="URL",
-    envvar="OPENCODE_RX_STORE",
-    show_envvar=True,
-    help=f"{STORE_URLS}. [default: a SQLite file for this project]",
-)
+@store_option(help=f"{STORE_URLS}. [default: a SQLite file for this project]")
 @listening_options
 def serve(
     url: str | None,
@@ -64,8 +56,7 @@ def serve(
     token: str | None,
 ) -> None:
     """Serve the engine over HTTP, with a page to use it from, until Ctrl-C."""
-    if url and binary:
-        raise click.UsageError("--url uses a running server, and --binary launches one: give only one.")
+    refuse_both(url, binary)
 
     async def run() -> None:
         own = launch(directory or ".", binary=binary, restart=True)

@@ -19,14 +19,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 STORE_URLS = "sqlite:///FILE, redis://HOST or rediss://HOST"
 _UNREDACTED = "opencode_rx.unredacted"
 
-_store_option = partial(click.option, "--store", metavar="URL", envvar="OPENCODE_RX_STORE", show_envvar=True)
-source_option = _store_option(required=True, help=f"{STORE_URLS}.")
-store_or_history_option = _store_option(help=f"{STORE_URLS}. [default: this machine's OpenCode history]")
+store_option = partial(click.option, "--store", metavar="URL", envvar="OPENCODE_RX_STORE", show_envvar=True)
+source_option = store_option(required=True, help=f"{STORE_URLS}.")
+store_or_history_option = store_option(help=f"{STORE_URLS}. [default: this machine's OpenCode history]")
 
 
 def store_options(command: F) -> F:
     """Gives a command the parameters `store` and `stream`, and the flag that `redacting` reads."""
-    store = _store_option(help=f"Also write the events to {STORE_URLS}.")
+    store = store_option(help=f"Also write the events to {STORE_URLS}.")
     stream = click.option("--stream", metavar="NAME", help="The store's stream. [default: the session's id]")
     unredacted = click.option(
         "--no-redact",
