@@ -25,7 +25,7 @@ def test_a_mapped_delta_is_an_ordinary_frozen_event():
 
 @pytest.mark.parametrize("kind", [oc.TextDelta, oc.Thinking])
 @pytest.mark.parametrize("scope", [oc.Scope(), oc.Scope("s", "r", None, "é"), oc.Scope("s", "r", "task")])
-def test_the_shortcut_for_deltas_gives_what_the_long_way_does(kind, scope):
+def test_a_delta_is_checked_in_both_directions(kind, scope):
     delta = kind(scope, 1, '"é\n', "part", 2)
     assert oc.to_json(delta) == msgspec.json.encode(oc.to_dict(delta))
     assert oc.from_json(oc.to_json(delta)) == delta
@@ -73,16 +73,20 @@ class Mine(oc.BaseEvent):
 @pytest.mark.parametrize(
     ("event", "cause"),
     [
-        (oc.Title(oc.Scope(), 1.5, "float"), "expected int, got the float 1.5"),
-        (oc.Title(oc.Scope(), True, "bool"), "expected int"),
-        (oc.Title(oc.Scope(), 1, None), "expected str"),
+        (oc.Title(oc.Scope(), 1.5, "float"), "`int . null`, got `float` - at `..time`"),
+        (oc.Title(oc.Scope(), 2**60, "far off"), "time"),
+        (oc.Title(oc.Scope(1), 1, "scope"), "session_id"),
+        (oc.Title(oc.Scope(), True, "bool"), "got `bool`"),
+        (oc.Title(oc.Scope(), 1, None), "Expected `str`, got `null` - at `..title`"),
         (oc.Title(oc.Scope(), 1, "\ud83d"), "surrogate"),
         (oc.Title(None, 1, "no scope"), "session_id"),
-        (oc.Result(oc.Scope(), 1, "done"), "expected one of completed"),
-        (oc.Result(oc.Scope(), 1, "failed", usage=oc.Usage(1.5)), "expected int"),
-        (oc.Result(oc.Scope(), 1, "failed", error="oops"), "kind"),
-        (oc.Result(oc.Scope(), 1, "failed", changes=(oc.FileChange("a", "gone"),)), "expected one of"),
-        (oc.ToolUse(oc.Scope(), 1, "id", "read", ["a"]), "expected dict"),
+        (oc.Result(oc.Scope(), 1, "done"), "'done' - at `..status`"),
+        (oc.Result(oc.Scope(), 1, "failed", usage=oc.Usage(1.5)), "usage.input_tokens"),
+        (oc.Result(oc.Scope(), 1, "failed", usage=object()), "input_tokens"),
+        (oc.Result(oc.Scope(), 1, "failed", error="oops"), "got `str` - at `..error`"),
+        (oc.Result(oc.Scope(), 1, "failed", changes=(oc.FileChange("a", "gone"),)), "'gone'"),
+        (oc.ToolUse(oc.Scope(), 1, "id", "read", ["a"]), "got `array` - at `..input`"),
+        (oc.AssistantMessage(oc.Scope(), 1, "id", None, ("text",)), "blocks"),
         (oc.Custom(oc.Scope(), 1, "mine", object()), "object"),
         (Mine(oc.Scope(), 1), "oc.Custom"),
     ],
@@ -90,3 +94,8 @@ class Mine(oc.BaseEvent):
 def test_an_event_that_could_not_be_read_back_is_not_written(event, cause):
     with pytest.raises(oc.FormatError, match=cause):
         oc.to_json(event)
+
+
+def test_a_key_that_is_a_number_is_written_as_text():
+    event = oc.Ui(DELTA.scope, 1, "id", "chart", {2027: 1})
+    assert oc.from_json(oc.to_json(event)).props == {"2027": 1}
