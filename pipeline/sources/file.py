@@ -79,7 +79,10 @@ def _unzipped(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     try:
         for chunk in chunks:
             while chunk:
-                if unzip.eof:  # `gzip >>` appends a member
+                if unzip.eof:  # `gzip >>` appends a member, and a tape or `dd` pads the last with zeros
+                    chunk = chunk.lstrip(b"\0")
+                    if not chunk:
+                        break
                     unzip = zlib.decompressobj(zlib.MAX_WBITS | 16)
                 yield unzip.decompress(chunk, _CHUNK)
                 chunk = unzip.unused_data if unzip.eof else unzip.unconsumed_tail

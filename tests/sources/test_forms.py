@@ -60,13 +60,14 @@ def test_raw_events_play_as_the_stream_does(version, keep):
     [
         gzip.compress,
         lambda text: gzip.compress(text[:500]) + gzip.compress(text[500:]),
+        lambda text: gzip.compress(text[:500]) + bytes(9) + gzip.compress(text[500:]) + bytes(300_000),
         lambda text: text.decode().replace("\n", "\r\n").encode("utf-16"),
         lambda text: gzip.compress(text.decode().encode("utf-16")),
         lambda text: text.decode().encode("utf-8-sig"),
         lambda text: b"Exporting session: ses_1\n\n" + text,
         lambda text: b"```json\n%b\n```\n" % text,
     ],
-    ids=["gzip", "appended gzip", "powershell", "gzip of utf-16", "bom", "with stderr", "pasted"],
+    ids=["gzip", "appended gzip", "padded", "powershell", "gzip of utf-16", "bom", "with stderr", "pasted"],
 )
 @pytest.mark.parametrize("form", ["stream", "export.json", "run.jsonl"])
 def test_a_form_plays_the_same_however_it_was_saved_or_cut(form, save, monkeypatch):
