@@ -1,18 +1,18 @@
-"""`redact`: keeps secrets out of events, also one that the model writes across several deltas."""
+"""`redact`: keeps secrets out of events, and the pieces of one that was cut in two."""
 
 import os
 from collections.abc import Callable, Iterable
+from operator import methodcaller
 from typing import Any, TypeVar, cast
 
-import msgspec
-from attrs import define, evolve, fields, has
+from attrs import evolve, fields, has
 from reactivex import Observable
 
 from opencode_rx.errors import OptionError
 from opencode_rx.events import types as ev
-from opencode_rx.events.content import Block, ToolResultBlock
+from opencode_rx.events.content import Block, TextBlock, ThinkingBlock, ToolResultBlock
+from opencode_rx.operators.redact_deltas import DeltaRedactor, SessionKey
 from opencode_rx.operators.secrets import (
-    CONTEXT,
     FORMATS,
     SHORTEST,
     Finder,
@@ -20,6 +20,7 @@ from opencode_rx.operators.secrets import (
     is_ordinary,
     secrets_among,
 )
+from opencode_rx.protocol.tracker.call import OUTPUT_SHOWN
 from opencode_rx.rx.bounded import Recent
 from opencode_rx.rx.stage import Routes, Stage, on, operator
 
@@ -30,16 +31,25 @@ _CODES = ("scope", "kind", "status", "decision", "purpose", "tool_name", "model"
 
 _LONG_OUTPUT = 4096  # characters; a shorter output is searched again faster than it is looked up
 
-# After one of these, the part that a session was writing gets no more text, unless a gap delayed it.
-_PART_ENDS = (
+_FINISHED = ("stop", "tool-calls")  # a model call that ends in any other way may have stopped in mid-word
+
+_LONGEST_UNCUT = OUTPUT_SHOWN - 8  # bytes, less what a cut inside a character takes from each end
+
+# The events that tell something of the text that a session was writing.
+_TURNING_POINTS = {
     ev.ToolInputStarted,
-    ev.AssistantMessage,
     ev.StepStarted,
     ev.Retry,
+    ev.UsageEvent,
+    ev.WarningEvent,
+    ev.AssistantMessage,
+    ev.Compaction,
+    ev.SubagentCompleted,
     ev.ErrorEvent,
     ev.TurnEnded,
     ev.Result,
-)
+}
+_ERRORS = {ev.ErrorEvent, ev.WarningEvent, ev.Retry}
 
 
 def redact(secrets: str | Iterable[str | None] = ()) -> Callable[[Observable[T]], Observable[T]]:
@@ -75,134 +85,130 @@ class Redact(Stage):
         self._redactor.flush()
 
 
-@define
-class _OpenPart:
-    """The part that a session is writing."""
-
-    last: ev.Delta  # its latest delta, as it came
-    offset: int  # the length of the redacted text that has been passed on
-    before: str = ""  # the last characters of the text that has been dealt with
-    held: str = ""  # the text after that, which may be the beginning of a secret
-    shown: str = ""  # what has been passed on of `held` all the same, because the part seemed to be over
-
-
 class Redactor:
     """Passes events on to `emit`, without their secrets.
 
-    The end of a delta is held back while it could be the beginning of a secret, and offsets count the
-    redacted text. Errors are searched with a finder of their own: a refusal often quotes a credential, and
-    one word too many cut from an error does little harm.
+    Errors are searched with a finder of their own: a refusal often quotes a credential, and one word too
+    many cut from an error does little harm.
     """
 
     def __init__(self, emit: Callable[[ev.Event], None], everywhere: Finder, in_errors: Finder) -> None:
         self._emit = emit
         self._everywhere = everywhere
         self._in_errors = in_errors
-        self._parts: Recent[tuple[str, str], _OpenPart] = Recent(65_536)  # by origin and part
-        self._holding: dict[tuple[str, str | None], _OpenPart] = {}  # by origin and session
+        self._deltas = DeltaRedactor(emit, everywhere)
         # A message repeats its tools' outputs. The long ones wait here by call, as given and as redacted.
         self._outputs: Recent[str, tuple[str, str]] = Recent(64)
+        self._cut: set[SessionKey] = set()  # those whose step has been cut short, until its message comes
+        # By root: the texts that stop in mid-secret, which later events of the turn repeat.
+        self._stubbed: Recent[str | None, list[str]] = Recent(1024)
 
     def add(self, event: ev.Event) -> None:
         """Takes the next event."""
         if isinstance(event, ev.Delta):
-            self._add_delta(event)
+            self._deltas.add(event)
             return
-        if self._holding and isinstance(event, _PART_ENDS):
-            self._release(event.origin, event.session_id)
-        elif self._holding and isinstance(event, ev.SubagentCompleted):
-            self._release(event.origin, event.child_session_id)
-
-        if isinstance(event, ev.ErrorEvent | ev.WarningEvent | ev.Retry):
-            event = _without_secrets(event, self._in_errors)
-        elif isinstance(event, ev.Result) and event.error:
-            event = evolve(event, error=_without_secrets(event.error, self._in_errors))
-        self._emit(self._redacted(event))
+        if type(event) in _TURNING_POINTS:
+            self._follow(event)
+        event = self._redacted(event)
+        if self._stubbed:
+            event = self._without_stubs(event)
+        self._emit(event)
 
     def flush(self) -> None:
-        """Passes on all the text that is held back, since no more will come."""
-        for origin, session_id in list(self._holding):
-            self._release(origin, session_id)
+        """Passes on the text that is held back, since no more will come."""
+        self._deltas.flush()
+
+    def _follow(self, event: ev.Event) -> None:
+        """Works out whether the texts that a session was writing are over, and whether they are whole."""
+        session = event.scope.origin, event.scope.session_id
+        if isinstance(event, ev.UsageEvent):
+            if event.purpose != "title" and event.finish not in _FINISHED:
+                self._cut.add(session)
+        elif isinstance(event, (ev.ToolInputStarted, ev.StepStarted)):
+            self._deltas.move_on(session)
+        elif isinstance(event, ev.Retry):
+            self._cut.add(session)
+            self._deltas.move_on(session)
+        elif isinstance(event, ev.WarningEvent):
+            if event.session_id is None:  # it is about the stream, which may have lost frames
+                self._deltas.expect_more(event.origin)
+        elif isinstance(event, (ev.AssistantMessage, ev.Compaction)):
+            self._deltas.end(session, is_cut=session in self._cut)
+            if session in self._cut:
+                self._cut.remove(session)
+                self._note_stubs(event)
+        else:
+            if isinstance(event, ev.SubagentCompleted):
+                session = event.origin, event.child_session_id
+            self._cut.discard(session)
+            self._deltas.end(session, is_cut=True)
+
+    def _note_stubs(self, event: ev.AssistantMessage | ev.Compaction) -> None:
+        if isinstance(event, ev.Compaction):
+            texts = [event.summary]
+        else:
+            texts = [block.text for block in event.blocks if isinstance(block, TextBlock | ThinkingBlock)]
+        for text in map(self._everywhere.redact, texts):
+            if self._everywhere.redact_cut(text) != text:
+                root = event.root_session_id
+                self._stubbed.put(root, [*self._stubbed.get(root, ()), text])
+
+    def _without_stubs(self, event: ev.Event) -> ev.Event:
+        for text in self._stubbed.get(event.root_session_id, ()):
+            event = _walk(event, methodcaller("replace", text, self._everywhere.redact_cut(text)))
+        if isinstance(event, ev.Result):
+            self._stubbed.pop(event.root_session_id, None)
+        return event
 
     def _redacted(self, event: ev.Event) -> ev.Event:
-        if self._outputs and isinstance(event, ev.AssistantMessage):
+        if type(event) in _ERRORS:
+            event = _without_secrets(event, self._in_errors)
+        elif type(event) is ev.Result and event.error:
+            event = evolve(event, error=_without_secrets(event.error, self._in_errors))
+        elif type(event) is ev.ToolOutput and self._everywhere:
+            event = evolve(event, output=self._redacted_excerpt(event.output))
+        elif type(event) is ev.AssistantMessage and self._outputs:
             blocks = tuple(map(self._redacted_block, event.blocks))
             return evolve(_without_secrets(evolve(event, blocks=()), self._everywhere), blocks=blocks)
         redacted = _without_secrets(event, self._everywhere)
-        if isinstance(event, ev.ToolResult) and len(event.output) > _LONG_OUTPUT:
+        if type(event) is ev.ToolResult and len(event.output) > _LONG_OUTPUT:
             self._outputs.put(event.tool_use_id, (event.output, cast(ev.ToolResult, redacted).output))
         return redacted
+
+    def _redacted_excerpt(self, output: str) -> str:
+        """Redacts what a command has printed so far. A secret may straddle either end of that."""
+        redacted = self._everywhere.redact_cut(output)
+        has_its_start = len(output.encode(errors="replace")) < _LONGEST_UNCUT
+        return redacted if has_its_start else self._everywhere.without_tail(redacted)
 
     def _redacted_block(self, block: Block) -> Block:
         if isinstance(block, ToolResultBlock) and block.tool_use_id in self._outputs:
             given, redacted = self._outputs.pop(block.tool_use_id)
             if block.output == given:
-                return evolve(block, output=redacted)
+                return block if redacted is given else evolve(block, output=redacted)
         return _without_secrets(block, self._everywhere)
-
-    def _add_delta(self, delta: Any) -> None:
-        scope = delta.scope
-        part = self._parts.get((scope.origin, delta.part_id))
-        if part is None or delta.offset == 0:
-            part = self._parts.put((scope.origin, delta.part_id), _OpenPart(delta, delta.offset))
-        if self._holding:
-            session = scope.origin, scope.session_id
-            if self._holding.get(session) is part:
-                del self._holding[session]
-            else:
-                self._release(*session)  # the session has moved on to another part
-
-        text = part.before + part.held + delta.text
-        redacted, rest = self._everywhere.redact_so_far(text, len(part.before))
-        part.last, part.before, part.held = delta, text[:rest][-CONTEXT:], text[rest:]
-        if part.held:
-            self._holding[scope.origin, scope.session_id] = part
-        self._pass_on(part, redacted)
-
-    def _release(self, origin: str, session_id: str | None) -> None:
-        part = self._holding.pop((origin, session_id), None)
-        if part:
-            redacted = self._everywhere.redact(part.before + part.held, len(part.before))
-            self._pass_on(part, redacted)
-            part.shown = redacted  # `held` stays, so that a secret is still found if its rest comes late
-
-    def _pass_on(self, part: _OpenPart, text: str) -> None:
-        if part.shown:
-            repeated = len(os.path.commonprefix([part.shown, text]))  # noqa: RUF071 (texts, not paths)
-            text = text[repeated:]
-            part.shown = "" if text else part.shown[repeated:]
-        delta: Any = part.last
-        if text != delta.text or part.offset != delta.offset:
-            delta = type(delta)(delta.scope, delta.time, text, delta.part_id, part.offset)
-        if text:
-            part.offset += len(text)
-            self._emit(delta)
-
-
-_encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
 def _without_secrets(value: T, secrets: Finder) -> T:
-    """Returns `value` itself if it holds no secret. One quick search of its JSON settles most cases."""
-    try:
-        if not secrets or not secrets.may_be_in(_encode(value)):
-            return value
-    except (TypeError, ValueError):
-        pass  # it has no JSON form, so only a walk through it can tell
-    return _walk(value, secrets)  # type: ignore[no-any-return]
+    """Returns `value` itself if it holds no secret, which a quick search settles in most cases."""
+    if secrets and secrets.may_be_in(value):
+        return _walk(value, secrets.redact)  # type: ignore[no-any-return]
+    return value
 
 
-def _walk(value: Any, secrets: Finder) -> Any:
+def _walk(value: Any, change: Callable[[str], str]) -> Any:
+    """Returns a copy of `value` with `change` applied to all its free text."""
     if isinstance(value, str):
-        return secrets.redact(value)
+        return change(value)
     if isinstance(value, dict):
-        return {_walk(key, secrets): _walk(each, secrets) for key, each in value.items()}
+        return {_walk(key, change): _walk(each, change) for key, each in value.items()}
     if isinstance(value, list):
-        return [_walk(each, secrets) for each in value]
+        return [_walk(each, change) for each in value]
     if isinstance(value, tuple):
-        return tuple(_walk(each, secrets) for each in value)
+        return tuple(_walk(each, change) for each in value)
     if has(type(value)):
         names = [field.name for field in fields(type(value))]
         free_text = [name for name in names if name not in _CODES and not name.endswith("id")]
-        return evolve(value, **{name: _walk(getattr(value, name), secrets) for name in free_text})
+        return evolve(value, **{name: _walk(getattr(value, name), change) for name in free_text})
     return value

@@ -1,14 +1,18 @@
-"""What counts as a secret, and how to find one in a text that may still be growing."""
+"""What counts as a secret, and how to find one in a text that may still be growing, or was cut."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import msgspec
+
 REDACTED = "[redacted]"
 SHORTEST = 8  # cutting out anything shorter would garble ordinary words
+HARMLESS = 4  # characters; a text that ends in only so many of a secret's first is most likely just a word
 
 # A name such as DB_PASSWORD or OPENAI_API_KEY says that its value is a secret. One such as SORT_KEY or
 # TOKEN_URL only says that it may be, so the value decides.
@@ -63,6 +67,10 @@ FORMATS = (
         r"[A-Z ]{,31}-{,4}|[A-Z ]{,20}PRIVATE KEY-----(?s:.){,8300}",
     ),
 )
+# What may be left of one of those at the start of a text that has lost its beginning.
+_REST_OF_A_FORMAT = re.compile(r"(?s:.){,8192}?-----END [A-Z ]{,20}KEY-----|[\w.-]{,10300}", re.ASCII)
+
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
 def secrets_among(named: Mapping[str, str | None]) -> list[str]:
@@ -95,15 +103,22 @@ class Finder:
         spellings = {spelling for secret in secrets for spelling in (secret, _as_in_json(secret))}
         self._literals = sorted(spellings, key=len, reverse=True)  # longest first, as one may hold another
         self._formats = tuple(formats)
-        beginnings = [*self._literals, *(each.prefix for each in self._formats)]
-        self._signs = [_as_in_json(beginning).encode(errors="replace") for beginning in beginnings]
+        self._signs = [*self._literals, *(each.prefix for each in self._formats)]
+        self._longest_sign = max(map(len, self._signs), default=0)
 
     def __bool__(self) -> bool:
         return bool(self._signs)
 
-    def may_be_in(self, encoded: bytes) -> bool:
-        """Checks quickly whether a value, encoded as JSON, could hold a secret."""
-        return max(map(encoded.find, self._signs), default=-1) >= 0  # on short bytes, `in` is half as fast
+    def may_be_in(self, value: object) -> bool:
+        """Checks quickly whether a value could hold a secret at any depth, by searching its JSON."""
+        try:
+            encoded = _encode(value)
+        except (TypeError, ValueError):
+            return True
+        for search in self._searches:  # noqa: SIM110 (`any` takes twice as long on a short value)
+            if search(encoded):
+                return True
+        return False
 
     def redact(self, text: str, start: int = 0) -> str:
         """Returns `text[start:]` without its secrets. What comes before `start` is only context."""
@@ -114,7 +129,30 @@ class Finder:
 
         Returns that, and the index where the rest begins, which may be the beginning of a secret.
         """
+        last = len(text) - self._longest_sign
+        if last > start and not self.may_be_in(text):  # then only its end can begin a secret
+            redacted, rest = self._scan(self._whole_or_begun, text, last)
+            return text[start:last] + redacted, rest
         return self._scan(self._whole_or_begun, text, start)
+
+    def split_off_stub(self, text: str, start: int = 0) -> tuple[str, str]:
+        """Redacts `text[start:]`, and splits off its end if that may be the beginning of a secret."""
+        text = text[:start] + self.redact(text, start)
+        safe, rest = self.redact_so_far(text, start)
+        return safe, text[rest:]
+
+    def redact_cut(self, text: str, start: int = 0) -> str:
+        """Like `redact`, for a text that was cut short, perhaps in the middle of a secret."""
+        safe, stub = self.split_off_stub(text, start)
+        return safe + (REDACTED if len(stub) > HARMLESS else stub)
+
+    def without_tail(self, text: str) -> str:
+        """Leaves out what may be the end of a secret, from a text that has lost its beginning."""
+        text = text.lstrip("\ufffd")  # the cut may have split a character
+        tails = (literal[at:] for literal in self._literals for at in range(1, len(literal)))
+        lengths = [len(tail) for tail in tails if text.startswith(tail)]
+        rest = _REST_OF_A_FORMAT.match(text) if self._formats else None
+        return text[max([rest.end() if rest else 0, *lengths]) :]
 
     @staticmethod
     def _scan(pattern: re.Pattern[str], text: str, start: int) -> tuple[str, int]:
@@ -128,6 +166,10 @@ class Finder:
                 return redacted, found.start()
             redacted += REDACTED
             start = found.end()
+
+    @cached_property
+    def _searches(self) -> list[Callable[[bytes], object]]:
+        return [pattern.search for pattern in _by_rare_character(self._signs)]
 
     @cached_property
     def _whole(self) -> re.Pattern[str]:
@@ -160,6 +202,21 @@ _finder = lru_cache(32)(Finder)
 
 def _as_in_json(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _by_rare_character(signs: Iterable[str]) -> list[re.Pattern[bytes]]:
+    """Returns a few patterns that between them find all the `signs` in JSON.
+
+    `re` skips quickly to a pattern's first character, if there is just one. So each pattern begins at a
+    character that several signs have and most text lacks, and from there looks behind and ahead.
+    """
+    around: dict[bytes, list[bytes]] = defaultdict(list)
+    for sign in signs:
+        encoded = _as_in_json(sign).encode(errors="replace")
+        rare = re.search(rb"[_-]", encoded) or re.search(rb"[A-Z0-9]", encoded)
+        at = rare.end() if rare else 1
+        around[encoded[at - 1 : at]].append(b"%s(?<=%s)" % (re.escape(encoded[at:]), re.escape(encoded)))
+    return [re.compile(b"%s(?:%s)" % (re.escape(rare), b"|".join(rests))) for rare, rests in around.items()]
 
 
 def _any_of(patterns: list[str]) -> re.Pattern[str]:

@@ -1,10 +1,15 @@
+import asyncio
+
 import pytest
 from hypothesis import given, settings, strategies as st
 
 import opencode_rx as oc
 from opencode_rx import operators as op
 from opencode_rx.operators.secrets import secrets_among
+from opencode_rx.protocol.tracker.call import OUTPUT_SHOWN
+from opencode_rx.testing import Stall, Step, tools
 from tests import recorded
+from tests.guarantees.support import faked, follow, in_virtual_time, until
 from tests.recorded import of, through
 
 SCOPE = oc.Scope("ses_1", "ses_1")
@@ -148,6 +153,64 @@ def test_text_that_comes_after_a_tool_call_is_still_redacted_with_what_came_befo
 def test_text_that_was_held_back_comes_out_in_order():
     events = through([*deltas(["I hunt"]), *deltas(["and hunt"], "next")], op.redact(KEY))
     assert [event.text for event in events] == ["I ", "hunt", "and ", "hunt"]
+
+
+def spent(finish):
+    return oc.UsageEvent(SCOPE, 1, "msg", "step", None, oc.Usage(), None, finish=finish)
+
+
+@pytest.mark.parametrize("cut", range(1, len(KEY)))
+def test_after_a_gap_nothing_of_a_secret_comes_out_before_its_rest(cut):
+    first, rest = deltas([f"It is {KEY[:cut]}", f"{KEY[cut:]}."])
+    gap = oc.WarningEvent(oc.Scope(), None, "gap", "The stream was cut.")
+    between = [gap, *deltas(["Next"], "next"), oc.ToolInputStarted(SCOPE, 1, "call", "shell")]
+    events = through([first, *between, rest], op.redact(KEY))
+    assert [event.text for event in of(events, oc.TextDelta)] == ["It is ", "Next", "[redacted]."]
+
+
+@pytest.mark.parametrize("secret", [KEY, *CREDENTIALS])
+@pytest.mark.parametrize("finish", [None, "length"])
+def test_a_text_that_is_cut_off_in_a_secret_loses_its_beginning_everywhere(secret, finish):
+    for cut in range(5, len(secret)):
+        said = f"It is {secret[:cut]}"
+        given = [*deltas([said]), spent(finish), message(said), oc.Result(SCOPE, 1, "failed", output=said)]
+        *_, whole, result = events = through(given, op.redact(KEY))
+        assert recorded.text(events) == whole.text == result.output == "It is [redacted]"
+        assert recorded.text(through(deltas([said]), op.redact(KEY))) == "It is [redacted]"
+
+
+def test_a_finished_text_that_ends_as_a_secret_begins_stays_whole():
+    said, call = "It is hunter2", oc.ToolInputStarted(SCOPE, 1, "call", "shell")
+    events = through([*deltas([said]), call, spent("tool-calls"), message(said)], op.redact(KEY))
+    assert recorded.text(events) == events[-1].text == said
+
+
+@pytest.mark.parametrize("rest_comes", [True, False], ids=["gap", "give-up"])
+@in_virtual_time
+async def test_a_run_that_loses_its_stream_in_the_middle_of_its_password_shows_none_of_it(major, rest_comes):
+    async with faked(major, password=KEY) as (fake, server):
+        said = [f"It is {KEY[:9]}", stall := Stall(), f"{KEY[9:]}."]
+        run = server.run(fake.script(Step(said, tools.shell("echo hi"), reasoning="Hm"), "Done"))
+        events = follow(run)
+        await until(lambda: recorded.text(events))
+        with fake.gap():
+            stall.release()
+            await asyncio.sleep(1 if rest_comes else 200)
+        await run
+    assert "hunt" not in repr(events)
+    assert recorded.text(events) == ("It is [redacted].Done" if rest_comes else "It is [redacted]")
+
+
+@pytest.mark.parametrize("secret", [KEY, "pass phrase with spaces", *CREDENTIALS])
+def test_a_running_commands_output_shows_no_piece_of_a_secret_at_either_end(secret):
+    def shown(output):
+        event = oc.ToolOutput(SCOPE, 1, "call", "shell", output[-OUTPUT_SHOWN:])
+        return through([event], op.redact([KEY, "pass phrase with spaces"]))[0].output
+
+    for cut in range(5, len(secret) - len("-----END RSA PRIVATE KEY-----") * (secret is PEM), 3):
+        after = " " * (OUTPUT_SHOWN - len(secret) + cut)
+        assert shown(secret + after) == after
+        assert shown(f"It is {secret[:cut]}") == "It is [redacted]"
 
 
 def test_a_secret_goes_from_any_depth_and_as_json_spells_it():
