@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from attrs import frozen
+from opencode_rx.events.frozen import frozen
 
 Status = Literal["completed", "failed", "aborted", "declined"]
 Answer = str | bool | int | float | list[str]

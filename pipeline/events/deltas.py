@@ -1,4 +1,4 @@
-"""Builds and merges deltas, which are the bulk of any stream."""
+"""Merges deltas, which are the bulk of any stream."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -6,18 +6,6 @@ from typing import Any, TypeVar
 from opencode_rx.events.types import Delta
 
 T = TypeVar("T")
-
-
-class DraftDelta(Delta):
-    """A delta that is not frozen yet: set its fields, and then its `__class__`.
-
-    That takes a third of the time of a frozen `__init__`, and four frames in five are deltas.
-    """
-
-    __slots__ = ()
-    __init__ = object.__init__
-    __setattr__ = object.__setattr__
-    __delattr__ = object.__delattr__
 
 
 def merged(items: Iterable[T]) -> list[T]:

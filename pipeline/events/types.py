@@ -15,7 +15,7 @@ A new field needs a default, so that events which are already stored can still b
 
 from typing import Any, ClassVar, Literal
 
-from attrs import Factory, frozen
+from msgspec import field
 
 from opencode_rx.events.content import (
     Answer,
@@ -29,10 +29,11 @@ from opencode_rx.events.content import (
     TextBlock,
     Todo,
 )
+from opencode_rx.events.frozen import frozen
 from opencode_rx.events.usage import NO_USAGE, UNKNOWN, Usage
 
 
-@frozen(weakref_slot=False)
+@frozen
 class BaseEvent:
     """What every event has: whose it is, and when it happened.
 
@@ -134,7 +135,7 @@ class StepStarted(BaseEvent):
         return self.message_id
 
 
-@frozen(weakref_slot=False)
+@frozen
 class Delta(BaseEvent):
     """A piece of text, as the model writes it. Joined in order, a part's deltas are its final text.
 
@@ -149,14 +150,14 @@ class Delta(BaseEvent):
         return self.part_id
 
 
-@frozen(weakref_slot=False)
+@frozen
 class TextDelta(Delta):
     """A piece of the model's answer."""
 
     type = "text_delta"
 
 
-@frozen(weakref_slot=False)
+@frozen
 class Thinking(Delta):
     """A piece of the model's reasoning."""
 
@@ -339,7 +340,7 @@ class UserInputSettled(BaseEvent):
     type = "user_input_settled"
     request_id: str
     decision: Literal["answered", "skipped", "cancelled", "expired"]
-    answers: dict[str, Answer] = Factory(dict)
+    answers: dict[str, Answer] = field(default_factory=dict)
     decided_by: str | None = None
 
     def _key(self) -> object:
@@ -357,7 +358,7 @@ class ApprovalRequested(BaseEvent):
     request_id: str
     action: str
     resources: tuple[str, ...]
-    arguments: dict[str, Any] = Factory(dict)
+    arguments: dict[str, Any] = field(default_factory=dict)
     tool_use_id: str | None = None
     approver: str | None = None
     expires_at: int | None = None

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import add
 from typing import TypeVar
 
-from attrs import frozen
+from opencode_rx.events.frozen import frozen
 
 N = TypeVar("N", int, float)
 

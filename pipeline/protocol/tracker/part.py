@@ -1,10 +1,8 @@
 """One text or reasoning part, whose deltas must add up to exactly its final text."""
 
 import re
-from typing import Any
 
 from opencode_rx.events.content import TextBlock, ThinkingBlock
-from opencode_rx.events.deltas import DraftDelta
 from opencode_rx.events.types import Delta, TextDelta, Thinking
 from opencode_rx.protocol.tracker.outlet import Outlet
 
@@ -51,17 +49,11 @@ class Part:
                 self.add(text)
 
     def add(self, text: str) -> None:
-        """Takes the next delta. Four frames in five come here, so the event is built as a `DraftDelta`."""
+        """Takes the next delta."""
         if not (self._flowing and text.isascii()):
             text = self._admit(text)
         if text:
-            delta: Any = DraftDelta()
-            delta.scope = self._outlet.scope
-            delta.time = self._outlet.time
-            delta.text = text
-            delta.part_id = self.id
-            delta.offset = self._length
-            delta.__class__ = self.kind
+            delta = self.kind(self._outlet.scope, self._outlet.time, text, self.id, self._length)
             self._pieces.append(text)
             self._length += len(text)
             self._emit(delta)
