@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -20,10 +21,12 @@ from opencode_rx.collector.sources import (
     NoSuchSessionError,
     ServerSource,
     ServiceSource,
+    TerminalSource,
     local_key,
 )
 from opencode_rx.errors import (
     ConflictError,
+    Error,
     OptionError,
     ServerError,
     SinkError,
@@ -112,7 +115,7 @@ class _Collector:
 
     async def follow_all(self, servers: Sequence[ServerSource | None]) -> None:
         """Waits for every source. One server's error stops no other, and any other error stops them all."""
-        tasks = [asyncio.create_task(self._follow(server)) for server in servers]
+        tasks = [asyncio.create_task(self._follow(server, {})) for server in servers]
         errors: list[Exception] = []
         try:
             for next_done in asyncio.as_completed(tasks):
@@ -132,11 +135,10 @@ class _Collector:
         if errors:
             raise errors[-1]
 
-    async def _follow(self, server: ServerSource | None) -> None:
-        """Works one shift after another on a server or, with None, on this machine's OpenCode."""
+    async def _follow(self, given: FeedSource | None, bookmarks: dict[str, Bookmark]) -> None:
+        """Works one shift after another on a source or, with None, on this machine's OpenCode."""
         clock = asyncio.get_running_loop().time
         pauses = backoff(0.25, 5)
-        bookmarks: dict[str, Bookmark] = {}
         started = to_millis(timedelta())
         reported: set[str] = set()  # the failures since the last steady shift
         told: set[str] = set()  # the news since the last new failure, which another attempt would only repeat
@@ -147,9 +149,14 @@ class _Collector:
                 self._tell(news)
 
         while True:
-            source, began = server or self._local(), clock()
+            source, began = given or self._local(), clock()
             try:
-                await self._work(source, bookmarks, tell, due=started if reported else None)
+                async with self._terminals_beside(source, bookmarks):
+                    await self._work(source, bookmarks, tell, due=started if reported else None)
+            except NoSuchSessionError:
+                if given:
+                    raise
+                given = DatabaseSource(self.session, follow=True)  # the service has no session of 1.x
             except (ServerError, StoreError, SinkError) as error:
                 has_worked = any(bookmark.position for bookmark in bookmarks.values())
                 if self.once or not _may_pass(error) or not (self.patient or has_worked):
@@ -170,6 +177,30 @@ class _Collector:
         if service:
             return ServiceSource(service, self.session)
         return DatabaseSource(self.session, follow=not self.once)
+
+    @asynccontextmanager
+    async def _terminals_beside(
+        self, source: FeedSource, bookmarks: dict[str, Bookmark]
+    ) -> AsyncIterator[None]:
+        """While the background service is followed, also follows the 1.x terminals, which go around it."""
+
+        async def follow() -> None:
+            try:
+                await self._follow(TerminalSource(self.session), bookmarks)
+            except OptionError:
+                pass  # the one session to follow is not of 1.x
+            except Error as error:
+                self._tell(f"{error} Terminals of 1.x are not followed.", logging.WARNING)
+
+        if not isinstance(source, ServiceSource):
+            yield
+            return
+        task = asyncio.create_task(follow())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
     async def _work(
         self, source: FeedSource, bookmarks: dict[str, Bookmark], tell: Callable[[str], None], due: int | None
@@ -207,13 +238,13 @@ class _Collector:
     async def _first_position(self, source: FeedSource, bookmarks: dict[str, Bookmark]) -> Position | None:
         """Finds a start for a source that has no bookmark, if its sessions were collected another way."""
         if isinstance(source, ServiceSource | DatabaseSource):
-            is_service = isinstance(source, ServiceSource)
-            key = local_key("database" if is_service else "service")
-            other = await (bookmarks.get(key) or self._bookmark(source, key)).load()
-            if other:
-                # The database also has what never went through the service, such as a 1.x terminal's turns.
-                since = other.since if is_service else other.began
-                return Position(since, since, other.open)
+            for kind in ("database", "service"):
+                key = local_key(kind)
+                other = await (bookmarks.get(key) or self._bookmark(source, key)).load()
+                if other:
+                    # The service's bookmark says nothing of the turns that went around the service.
+                    since = other.began if kind == "service" else other.since
+                    return Position(since, since, other.open)
             if not self.origin:
                 return None
         if self.store and not self.session:

@@ -2,7 +2,7 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
 
@@ -19,8 +19,10 @@ from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.sources.database.connection import locate
 from opencode_rx.sources.database.playback import CaughtUp
-from opencode_rx.sources.history import from_history
+from opencode_rx.sources.history import from_history, from_terminals
 from opencode_rx.sources.http import credentials
+
+Reader = Callable[..., Observable[Frame]]  # `from_history`, or a function with the same options
 
 
 class NoSuchSessionError(OptionError):
@@ -165,26 +167,40 @@ class DatabaseSource(FeedSource):
         self.origin = socket.gethostname()
         self._session = session
         self._follow = follow
+        self._read: Reader = from_history
+        self._description = "OpenCode's database on this machine"
 
     @asynccontextmanager
     async def open(self, start: Position | None) -> AsyncIterator[Feed]:
         time = to_millis(timedelta())
-        yield _DatabaseFeed(start or Position(time, began=time), self._session, self._follow)
+        start = start or Position(time, began=time)
+        yield _DatabaseFeed(self._read, self._description, start, self._session, self._follow)
+
+
+class TerminalSource(DatabaseSource):
+    """The part of the database that the background service knows nothing of: what 1.x writes."""
+
+    def __init__(self, session: str | None) -> None:
+        super().__init__(session, follow=True)
+        self.key = local_key("terminals")
+        self._read = from_terminals
+        self._description = "any 1.x terminals on this machine"
 
 
 class _DatabaseFeed(Feed):
-    description = "OpenCode's database on this machine"
-
-    def __init__(self, start: Position, session: str | None, follow: bool) -> None:
+    def __init__(
+        self, read: Reader, description: str, start: Position, session: str | None, follow: bool
+    ) -> None:
+        self.description = description
         self.secrets = []
         self._position = start
         self._progress: tuple[int, int] | None = (0, 0)
         # A turn that died open may never be written to again, so those that were open are asked for by name.
         open = [
-            from_history(since=since, session=root).pipe(rx_op.catch(_if_deleted))
+            read(since=since, session=root).pipe(rx_op.catch(_if_deleted))
             for root, since in start.open.items()
         ]
-        rest = from_history(since=start.since, follow=follow, session=session, progress=self._advance)
+        rest = read(since=start.since, follow=follow, session=session, progress=self._advance)
         rest = rest.pipe(rx_op.do_action(self._note))
         self.frames = rx.concat(*open, rest) if open else rest
 

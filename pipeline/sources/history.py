@@ -1,6 +1,5 @@
 """The past as a source: the sessions in OpenCode's own database."""
 
-from collections.abc import Generator
 from contextlib import closing
 from time import sleep
 
@@ -8,7 +7,7 @@ from reactivex import Observable
 
 from opencode_rx.events.times import Moment, to_millis
 from opencode_rx.protocol.frames import Frame
-from opencode_rx.sources.blocking import from_blocking
+from opencode_rx.sources.blocking import Batches, from_blocking
 from opencode_rx.sources.database.connection import Database, StrPath, locate, machine_name
 from opencode_rx.sources.database.playback import Playback, Progress
 
@@ -43,13 +42,31 @@ def from_history(
     file, start = locate(path), 0 if since is None else to_millis(since)
     name = machine_name() if origin is None else origin
 
-    def batches() -> Generator[list[Frame], None, None]:
+    def batches() -> Batches:
         with closing(Database(file)) as database:
-            playback = Playback(database, start, session, name, follow)
-            yield from playback.changes(progress)
-            while follow:
-                yield []  # here a subscriber that has left can stop us
-                sleep(_POLL)
-                yield from playback.changes()
+            yield from _batches(Playback(database, start, session, name, follow), progress, follow)
 
     return from_blocking(batches, endless=follow)
+
+
+def from_terminals(
+    *, since: int, follow: bool = False, session: str | None = None, progress: Progress | None = None
+) -> Observable[Frame]:
+    """Like `from_history`, with only what the background service of 2.x knows nothing of."""
+    file = locate()
+
+    def batches() -> Batches:
+        with closing(Database(file, unserved=True)) as database:
+            with database.reading():
+                start = max(since, database.copied_until() + 1)
+            yield from _batches(Playback(database, start, session, machine_name(), follow), progress, follow)
+
+    return from_blocking(batches, endless=follow)
+
+
+def _batches(playback: Playback, progress: Progress | None, follow: bool) -> Batches:
+    yield from playback.changes(progress)
+    while follow:
+        yield []  # here a subscriber that has left can stop us
+        sleep(_POLL)
+        yield from playback.changes()

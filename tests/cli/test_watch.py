@@ -14,7 +14,7 @@ from opencode_rx.testing import FakeServer, Stall, Step, assert_invariants, tool
 from tests.guarantees.support import record
 from tests.programs import COMMAND, ended, execute, started, until
 from tests.recorded import text
-from tests.sources.support import restore
+from tests.sources.support import restore, type_in_1x
 from tests.stores.events import logged
 
 pytestmark = pytest.mark.slow  # each test starts processes of its own
@@ -156,6 +156,22 @@ async def test_with_no_url_it_follows_the_background_service_and_then_the_databa
             async with asyncio.timeout(60):
                 while b"database" not in await process.stderr.readline():
                     pass
+
+
+async def test_beside_the_service_it_follows_a_1x_terminal_but_not_what_the_service_has_copied(tmp_path):
+    path = restore("both", tmp_path)
+    async with FakeServer(2) as service:
+        (path.parent / "service.json").write_text(json.dumps({"url": service.url, "pid": os.getpid()}))
+        env = {**os.environ, "XDG_DATA_HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
+        async with started(COMMAND, "watch", "--json", "--since=all", env=env) as process:
+            news = [await process.stderr.readline() for _ in range(2)]
+            assert b"1.x terminals" in b"".join(news)
+            type_in_1x(path, "ses_typed")
+            assert (await next_of("result", process))["session_id"] == "ses_typed"
+            service.publish(*record(2, "Served").frames)
+            assert (await next_of("result", process))["output"] == "Served"
+        async with started(COMMAND, "watch", "--json", "--since=all", "--session=ses_typed", env=env) as one:
+            assert (await next_of("result", one))["session_id"] == "ses_typed"
 
 
 async def test_importing_the_database_adds_nothing_to_what_a_run_has_stored(user, sqlite_url):

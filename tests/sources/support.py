@@ -3,10 +3,12 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from time import time_ns
 
 from reactivex import operators as rxop
 
 import opencode_rx as oc
+from benchmarks.database import Writer
 from opencode_rx import operators as op
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -32,6 +34,17 @@ def drop_1x(path):
     """Leaves only 2.x's copies of the sessions of 1.x, which are all that a 2.x server has."""
     for table in ("part", "message", "session"):
         execute(path, f"DROP TABLE {table}")
+
+
+def type_in_1x(path, session):
+    """Adds a session of 1.x with one turn, which ends now."""
+    now = time_ns() // 1_000_000
+    with closing(sqlite3.connect(path)) as sql, sql:
+        writer = Writer(sql, major=1, output=10, seed=1)
+        writer.now = now
+        writer.id = lambda kind, new=writer.id: session if kind == "ses" else new(kind)
+        writer.tick = lambda _: now
+        writer.session("/project", steps=1)
 
 
 def join_steps(path):

@@ -58,9 +58,10 @@ class Database:
 
     A file can hold the tables of both versions, and a session can be in both: begun on 1.x, copied by
     2.x and continued there. Such a session is one session here, and each of its messages is read once.
+    With `unserved`, the tables of the version that has a background service are left out.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, unserved: bool = False) -> None:
         if not path.is_file():
             raise FormatError(
                 f"There is no OpenCode database at {path}. OpenCode has kept its sessions there since "
@@ -72,7 +73,9 @@ class Database:
             )
         self.path = path
         self.skipped: list[str] = []  # why each unreadable row was passed over
-        self._versions: list[Tables] = []
+        self._unserved = unserved
+        self._present: list[Tables] = []
+        self._versions: list[Tables] = []  # those of them that we read
         self._schema: int | None = None
         # SQLite reads a database in WAL mode through side files, which it creates if they are missing.
         # In a read-only folder it cannot. With nothing in them, no OpenCode has the file open.
@@ -96,7 +99,8 @@ class Database:
             try:
                 (schema,) = self._sql.execute("PRAGMA schema_version").fetchone()
                 if schema != self._schema:  # an upgrade of OpenCode can change it under a follower
-                    self._versions, self._schema = self._find_tables(), schema
+                    self._present, self._schema = self._find_tables(), schema
+                    self._versions = [each for each in self._present if not (self._unserved and each.served)]
                 yield
             finally:
                 self._sql.rollback()
@@ -105,6 +109,10 @@ class Database:
         """Returns a number that changes whenever OpenCode writes."""
         with self._explaining():
             return int(self._sql.execute("PRAGMA data_version").fetchone()[0])
+
+    def copied_until(self) -> int:
+        """Returns the time up to which one version has copies of the other's messages, or 0."""
+        return max(tables.copied_until() for tables in self._present)
 
     def sessions(self) -> list[Info]:
         """Returns all the sessions, subagents included."""

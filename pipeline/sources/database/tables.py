@@ -53,9 +53,14 @@ class Tables(ABC):
     """The tables of one version. Times are milliseconds since 1970."""
 
     columns: ClassVar[dict[str, str]]  # the columns that we need, by table; the sessions' table is first
+    served: ClassVar[bool]  # whether the version's terminals work through a server that we can follow
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
+
+    def copied_until(self) -> int:
+        """Returns the time up to which these tables have copies of another version's messages, or 0."""
+        return 0
 
     @abstractmethod
     def sessions(self, condition: str, *values: str) -> list[Info]:

@@ -71,6 +71,7 @@ class V1Tables(Tables):
         "message": "id session_id time_created time_updated data",
         "part": "id message_id data",
     }
+    served = False
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)

@@ -27,6 +27,7 @@ _SESSIONS = """
 _OF_SESSION = "FROM session_message WHERE session_id = ?1 AND +time_created >= ?2"
 # When it first starts, 2.x copies all the messages of 1.x, with their times. We read the originals.
 _NO_COPY = "AND time_created NOT IN (SELECT time_created FROM message WHERE session_id = ?1)"
+_LAST_COPY = "SELECT max(time_updated) FROM session_message WHERE id IN (SELECT id FROM message)"
 
 
 class _Model(Struct, frozen=True, gc=False):
@@ -62,11 +63,17 @@ class V2Tables(Tables):
             tokens_input tokens_output tokens_reasoning tokens_cache_read tokens_cache_write""",
         "session_message": "id session_id type seq time_created time_updated data",
     }
+    served = True
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)
         self._own_messages = f"{_OF_SESSION} {_NO_COPY}" if "message" in rows.tables else _OF_SESSION
         self._select = f"SELECT CAST(data AS BLOB), type = 'idle' {self._own_messages}"
+
+    def copied_until(self) -> int:
+        if "message" not in self._rows.tables:
+            return 0
+        return int(self._rows.execute(_LAST_COPY).fetchone()[0] or 0)
 
     def sessions(self, condition: str, *values: str) -> list[Info]:
         found = []
