@@ -42,6 +42,7 @@ class Rest(ABC):
         self.active: dict[str, Json] = {}
         self.permissions: dict[str, Json] = {}
         self.questions: dict[str, Json] = {}
+        self._children: dict[str | None, dict[str, None]] = defaultdict(dict)  # as the real servers' index
 
     @abstractmethod
     def apply(self, frame: Json) -> None:
@@ -58,8 +59,13 @@ class Rest(ABC):
         for state in (self.active, self.permissions, self.questions, self.stage.asks):
             state.clear()
 
+    def store_session(self, session: Json) -> None:
+        """Adds a session, or updates it with these fields."""
+        self.sessions.setdefault(session["id"], {}).update(session)
+        self._children[session.get("parentID")][session["id"]] = None
+
     def children(self, id: str) -> list[Json]:
-        return [session for session in self.sessions.values() if session.get("parentID") == id]
+        return [self.sessions[child] for child in self._children.get(id, ()) if child in self.sessions]
 
 
 def missing(what: str) -> web.HTTPNotFound:

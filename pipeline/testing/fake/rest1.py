@@ -24,7 +24,7 @@ class Rest1(Rest):
         data = frame.get("properties", {})
         match frame["type"]:
             case "session.created" | "session.updated":
-                self.sessions.setdefault(data["info"]["id"], {}).update(data["info"])
+                self.store_session(data["info"])
             case "message.updated":
                 self._message(data["info"]["sessionID"], data["info"]["id"])["info"] = data["info"]
             case "message.part.updated":

@@ -42,7 +42,7 @@ class Rest2(Rest):
             case "created":
                 time = dict.fromkeys(("created", "updated"), frame["created"])
                 id = data["sessionID"]
-                self.sessions[id] = {"id": id, **_only(data, *_SESSION), **spend(None), "time": time}
+                self.store_session({"id": id, **_only(data, *_SESSION), **spend(None), "time": time})
             case _ if "assistantMessageID" in data:
                 self._in_step(type, data, frame["created"])
             case _ if data.get("sessionID") in self.sessions:
