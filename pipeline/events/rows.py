@@ -20,6 +20,7 @@ SessionSort = Literal["last", "started", "cost", "title", "project", "origin", "
 SpendGroup = Literal["day", "model", "project", "origin", "session", "subagent"]
 
 _LONGEST_PAGE = 10_000
+_LARGEST = 2**62
 _SPECIAL = re.compile(r"[\x00-\x1f%/]")
 _CONTROLS = re.compile(r"[\x00-\x1f]")
 
@@ -82,6 +83,8 @@ def _one_of(name: str, value: object, choices: Any) -> None:
 
 def escaped(name: str) -> str:
     """Returns a name as part of a key, with its slashes and control characters percent-encoded."""
+    if name.isidentifier():  # as every id of OpenCode's is
+        return name
     return _SPECIAL.sub(lambda found: f"%{ord(found[0]):02X}", name)
 
 
@@ -89,12 +92,15 @@ def sortable_number(number: int | None) -> str:
     """Returns text that sorts as the number does. None comes first."""
     if number is None:
         return "0" * 16
-    return f"{max(-(2**62), min(number, 2**62)) + 2**63:016x}"
+    if abs(number) > _LARGEST:
+        number = max(-_LARGEST, min(number, _LARGEST))
+    return f"{number + 2**63:x}"  # always 16 digits
 
 
 def sortable_text(text: str | None) -> str:
     """Returns text that sorts as `text` does in any letter case, with an end mark so that more can follow."""
-    return _CONTROLS.sub(" ", (text or "")[:200].casefold()) + "\x1f"
+    start = (text or "")[:200].casefold()
+    return (start if start.isprintable() else _CONTROLS.sub(" ", start)) + "\x1f"
 
 
 def position(row: SessionRow, sort: SessionSort) -> str:

@@ -86,8 +86,8 @@ class Append(NamedTuple):
         if self.fence is not None and self.fence < fence:
             raise self.fenced()
         if self.marks:
-            found = {key: marks.get(key, "") for key in self.marks}
-            different = {key: value for key, value in found.items() if value != self.marks[key][0]}
+            found = marks.get
+            different = {key: found(key, "") for key, (old, _) in self.marks.items() if found(key, "") != old}
             if different:
                 raise self.marked(different)
         if head.state == "ended" and self.events:
@@ -95,6 +95,10 @@ class Append(NamedTuple):
         last = head.last + len(self.events)
         first = head.first if self.keep is None else max(head.first, last - self.keep + 1)
         return Head(first, last, "ended" if self.end or head.state == "ended" else "open")
+
+    def changed_marks(self) -> dict[str, str]:
+        """Returns the new value of each mark that changes. The others are only checked."""
+        return {key: new for key, (expected, new) in self.marks.items() if new != expected}
 
     def drops_marks(self, before: Head, after: Head) -> bool:
         """Tells whether it is time to drop the marks of the events that `keep` has dropped.

@@ -9,10 +9,10 @@ from opencode_rx.errors import ConflictError
 from opencode_rx.events.types import UnknownEvent
 from opencode_rx.storage.index.update import Facts, index_events
 from opencode_rx.storage.types import Append, Head, Page, milliseconds, now
-from opencode_rx.stores.sqlite import retention
+from opencode_rx.stores.sqlite import marks, retention
 from opencode_rx.stores.sqlite.changes import announce
-from opencode_rx.stores.sqlite.logs import StreamRow, marks_of, stream_rows
-from opencode_rx.stores.sqlite.statements import among, insert
+from opencode_rx.stores.sqlite.logs import StreamRow, stream_rows
+from opencode_rx.stores.sqlite.statements import with_rows
 from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
 
 
@@ -23,7 +23,7 @@ def append_all(appends: Sequence[Append], db: Connection) -> list[Page | int | C
     """
     moment = now()
     retention.sweep(moment, db)
-    pending = _Pending(db, stream_rows({append.stream for append in appends}, db, moment), moment)
+    pending = _Pending(db, appends, moment)
     outcomes: list[Page | int | ConflictError] = []
     for append in appends:
         try:
@@ -37,12 +37,16 @@ def append_all(appends: Sequence[Append], db: Connection) -> list[Page | int | C
 class _Pending:
     """The rows that some appends will write."""
 
-    def __init__(self, db: Connection, streams: dict[str, StreamRow], moment: int) -> None:
-        self._db, self._streams, self._now = db, streams, moment
+    def __init__(self, db: Connection, appends: Sequence[Append], moment: int) -> None:
+        self._db, self._now = db, moment
+        self._streams = streams = stream_rows({append.stream for append in appends}, db, moment)
+        marking = [append for append in appends if append.marks and append.stream in streams]
+        self._marks = marks.find(db, [(streams[append.stream].id, append.marks) for append in marking])
         self._ids = count(db.execute("SELECT coalesce(max(id), 0) + 1 FROM streams").fetchone()[0])
         self._heads: dict[str, tuple[Any, ...]] = {}
         self._events: list[tuple[Any, ...]] = []
         self._facts: list[Facts] = []
+        self._new_marks: list[marks.NewMarks] = []
         self._trimmed: dict[int, int] = {}
 
     def add(self, append: Append) -> Page | int:
@@ -53,7 +57,7 @@ class _Pending:
             repeat = db.execute(query, [stream_id, *append.batch]).fetchone()
             if repeat:
                 return int(repeat[0])
-        head = append.advance(before, fence, marks_of(db, stream_id, append.marks) if append.marks else {})
+        head = append.advance(before, fence, self._marks.get(stream_id, {}))
         fence = max(fence, append.fence or 0)
         expires_at = None if append.ttl is None else self._now + milliseconds(append.ttl)
         self._streams[name] = StreamRow(stream_id, head, fence)
@@ -64,9 +68,11 @@ class _Pending:
         if head.first > before.first:
             self._trimmed[stream_id] = head.first
             if append.drops_marks(before, head):
-                retention.drop_marks(db, stream_id, head.first)
+                marks.drop_old(db, stream_id, head.first)
         if append.marks:
-            self._set_marks(stream_id, head.last, append)
+            changed = append.changed_marks()
+            self._marks[stream_id] |= changed
+            self._new_marks.append(marks.NewMarks(stream_id, head.last, changed))
         return Page(head, append.lines)
 
     def _add_events(self, stream_id: int, after: int, append: Append) -> None:
@@ -77,17 +83,12 @@ class _Pending:
             self._events.append((stream_id, seq, kind, session, root, task, event.time, line.decode()))
         self._facts.append(Facts.of(append.stream, after, append.events))
 
-    def _set_marks(self, stream_id: int, last: int, append: Append) -> None:
-        changed = {key: new for key, (expected, new) in append.marks.items() if new != expected}
-        gone = [key for key, new in changed.items() if not new]
-        list(among(self._db, "DELETE FROM marks WHERE stream = ? AND key IN ({})", gone, stream_id))
-        rows = [(stream_id, key, new, last) for key, new in changed.items() if new]
-        insert(self._db, "REPLACE INTO marks VALUES {}", rows)
-
     def write(self) -> None:
         db = self._db
-        insert(db, "REPLACE INTO streams VALUES {}", list(self._heads.values()))
-        insert(db, "INSERT INTO events VALUES {}", self._events)
+        with_rows(db, "REPLACE INTO streams VALUES {}", list(self._heads.values()))
+        # With `OR FAIL`, SQLite keeps no journal for the statement. The transaction's is enough.
+        with_rows(db, "INSERT OR FAIL INTO events VALUES {}", self._events)
+        marks.write(db, self._new_marks)
         for stream_id, first in self._trimmed.items():
             db.execute("DELETE FROM events WHERE stream = ? AND seq < ?", [stream_id, first])
         run_now(index_events(SQLiteTable(db), self._facts))

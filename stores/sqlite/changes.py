@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from sqlite3 import Connection
 
-from opencode_rx.stores.sqlite.statements import insert, unhex
+from opencode_rx.stores.sqlite.statements import unhex, with_rows
 
 _KEPT = 10_000
 
 
 def announce(db: Connection, topics: Collection[str]) -> int:
     """Notes changes for the other processes, and returns a number higher than any before."""
-    insert(db, "INSERT INTO changes (topic) VALUES {}", [(topic,) for topic in topics])
+    with_rows(db, "INSERT INTO changes (topic) VALUES {}", [(topic,) for topic in topics])
     number = latest(db)
     if number % 1000 < len(topics):
         db.execute("DELETE FROM changes WHERE id <= ?", [number - _KEPT])

@@ -8,11 +8,13 @@ import msgspec
 
 from opencode_rx.errors import StoreError
 from opencode_rx.storage.types import PAGE_BYTES, Head, Page, now
-from opencode_rx.stores.sqlite.statements import SEPARATOR, among, starting, unhex
+from opencode_rx.stores.sqlite import marks
+from opencode_rx.stores.sqlite.statements import SEPARATOR, starting, unhex, with_rows
 
 _STREAMS = """
     SELECT json_group_array(json_array(hex(name), id, first_seq, last_seq, state, fence, expires_at))
 """
+_NAMED = _STREAMS + "FROM (VALUES {}) CROSS JOIN streams ON name = column1"
 # It walks from one event to the next, so that it can stop at a size, and stops at a gap too.
 _LINES = """
     WITH RECURSIVE page (seq, line, size) AS (
@@ -36,7 +38,7 @@ class StreamRow(NamedTuple):
 
 def stream_rows(names: Collection[str], db: Connection, moment: int | None = None) -> dict[str, StreamRow]:
     """Returns the rows of those streams that have one."""
-    found = among(db, f"{_STREAMS} FROM streams WHERE name IN ({{}})", names)
+    found = with_rows(db, _NAMED, [(name,) for name in names])
     return _parsed([row for joined in found for row in msgspec.json.decode(joined)], moment or now())
 
 
@@ -89,14 +91,9 @@ def _page(db: Connection, name: str, row: StreamRow, after: int, limit: int) -> 
     return Page(row.head, (joined or b"").split(SEPARATOR))
 
 
-def marks(name: str, keys: Collection[str], db: Connection) -> dict[str, str]:
+def marks_of(name: str, keys: Collection[str], db: Connection) -> dict[str, str]:
     """Returns those of the stream's marks that exist."""
     row = stream_rows([name], db).get(name)
-    return marks_of(db, row.id, keys) if row and row.head.state != "deleted" else {}
-
-
-def marks_of(db: Connection, stream_id: int, keys: Collection[str]) -> dict[str, str]:
-    """Like `marks`, by the id of a stream that has not expired."""
-    query = "SELECT group_concat(hex(key) || ',' || hex(value)) FROM marks WHERE stream = ? AND key IN ({})"
-    parts = [unhex(part) for joined in among(db, query, keys, stream_id) for part in joined.split(",")]
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+    if row is None or row.head.state == "deleted":
+        return {}
+    return marks.find(db, [(row.id, keys)])[row.id]

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 
 from opencode_rx.storage.index.update import unindex_stream
 from opencode_rx.storage.types import TOMBSTONE_MS, now
+from opencode_rx.stores.sqlite import marks
 from opencode_rx.stores.sqlite.changes import announce
 from opencode_rx.stores.sqlite.logs import stream_rows
 from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
@@ -42,13 +43,8 @@ def trim(name: str, first: int | None, db: Connection) -> None:
     elif first > row.head.first:
         db.execute("DELETE FROM events WHERE stream = ? AND seq < ?", [row.id, first])
         db.execute("UPDATE streams SET first_seq = ? WHERE id = ?", [first, row.id])
-        drop_marks(db, row.id, first)
+        marks.drop_old(db, row.id, first)
         announce(db, [f"s:{name}"])
-
-
-def drop_marks(db: Connection, stream_id: int, first: int) -> None:
-    """Drops the marks that were set by appends which ended before the event `first`."""
-    db.execute("DELETE FROM marks WHERE stream = ? AND seq < ?", [stream_id, first])
 
 
 def forget_deleted(db: Connection) -> None:

@@ -1,41 +1,49 @@
 """Statements that move many rows in one step.
 
 Python gives up the GIL at every step of a statement, and a busy event loop takes milliseconds to give it
-back. So rows go in by one `VALUES` list, and come out joined into one value.
+back. So rows go in by one `VALUES` list or as one JSON text, and come out joined into one value.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 from itertools import chain
-from sqlite3 import Connection
+from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER, Connection
 from typing import Any
+
+import msgspec
 
 SEPARATOR = b"\x1e"  # JSON never holds it, and in SQL it is char(30)
 
-_MOST_PARAMETERS = 990  # SQLite before 3.32 allows 999
+_MOST_ROWS = 512
 
 
-def insert(db: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Runs a statement for all the rows. Its `{}` stands for the list after `VALUES`."""
-    if not rows:
-        return
-    marks = f"({','.join('?' * len(rows[0]))})"
-    step = _MOST_PARAMETERS // len(rows[0])
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        db.execute(statement.format(",".join([marks] * len(some))), list(chain.from_iterable(some)))
+def with_rows(db: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    """Runs a statement for some rows at a time, and returns the single result of each run, if it has one.
 
-
-def among(db: Connection, statement: str, values: Collection[Any], *first: Any) -> Iterator[Any]:
-    """Runs a statement for some values at a time, and yields each single result that is not null.
-
-    Its `{}` stands for the list after `IN`. `first` are the parameters that come before that list.
+    Its `{}` stands for the list after `VALUES`. The length of that list is always a power of two, so that
+    SQLite soon has every such statement compiled.
     """
-    values = list(values)
-    for start in range(0, len(values), _MOST_PARAMETERS):
-        some = values[start : start + _MOST_PARAMETERS]
-        row = db.execute(statement.format(",".join("?" * len(some))), [*first, *some]).fetchone()
-        if row and row[0] is not None:
-            yield row[0]
+    results: list[Any] = []
+    width = len(rows[0]) if rows else 1
+    most = min(_MOST_ROWS, db.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+    start = 0
+    while start < len(rows):
+        count = 1 << (min(most, len(rows) - start).bit_length() - 1)
+        values = list(chain.from_iterable(rows[start : start + count]))
+        results += db.execute(_filled(statement, width, count), values).fetchone() or ()
+        start += count
+    return results
+
+
+@cache
+def _filled(statement: str, width: int, count: int) -> str:
+    row = f"({','.join('?' * width)})"
+    return statement.format(",".join([row] * count))
+
+
+def as_json(value: object) -> str:
+    """Returns a parameter for `json_each`, the quickest way in for short texts. They must have no NUL."""
+    return msgspec.json.encode(value).decode()
 
 
 def starting(prefix: str) -> dict[str, object]:

@@ -108,7 +108,7 @@ class SQLiteBackend(UpgradingBackend):
     async def marks(self, stream: str, keys: Sequence[str]) -> dict[str, str]:
         if not await self._is_current():
             return {}
-        return await self._reader.run(partial(logs.marks, stream, keys))
+        return await self._reader.run(partial(logs.marks_of, stream, keys))
 
     async def streams(self, prefix: str, after: str | None, limit: int) -> dict[str, Head]:
         return await self._reader.run(partial(logs.listed, prefix, after, limit))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Collection, Mapping
 from typing import Self, TypeVar, cast
 
 from opencode_rx.storage.index.table import IndexTable, unjoined
-from opencode_rx.stores.sqlite.statements import among, insert
+from opencode_rx.stores.sqlite.statements import as_json, with_rows
 
 T = TypeVar("T")
 
@@ -29,7 +29,10 @@ class SQLiteTable(IndexTable):
         return table
 
     async def get(self, keys: Collection[str]) -> dict[str, str]:
-        return unjoined("\x1e".join(among(self._db, f"{_JOINED} FROM index_rows WHERE key IN ({{}})", keys)))
+        if not keys:
+            return {}
+        rows = "SELECT index_rows.* FROM json_each(?) AS wanted CROSS JOIN index_rows ON index_rows.key = atom"
+        return unjoined(self._db.execute(f"{_JOINED} FROM ({rows})", [as_json(list(keys))]).fetchone()[0])
 
     async def scan(self, low: str, high: str, limit: int, reverse: bool = False) -> dict[str, str]:
         order = "DESC" if reverse else "ASC"
@@ -38,10 +41,11 @@ class SQLiteTable(IndexTable):
 
     async def write(self, rows: Mapping[str, str | None]) -> None:
         gone = [key for key, value in rows.items() if value is None]
-        list(among(self._db, "DELETE FROM index_rows WHERE key IN ({})", gone))
-        insert(
-            self._db, "REPLACE INTO index_rows VALUES {}", [row for row in rows.items() if row[1] is not None]
-        )
+        if gone:
+            query = "DELETE FROM index_rows WHERE key IN (SELECT atom FROM json_each(?))"
+            self._db.execute(query, [as_json(gone)])
+        kept = [row for row in rows.items() if row[1] is not None]
+        with_rows(self._db, "REPLACE INTO index_rows VALUES {}", kept)
 
 
 def run_now(work: Awaitable[T]) -> T:

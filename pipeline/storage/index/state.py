@@ -95,16 +95,19 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
         is_later = time is not None and (self.last is None or time > self.last)
         if seq <= applied and not is_later:
             return False
-        self.logs[stream] = min(first, after), seq
+        self.logs[stream] = first if first < after else after, seq
         return True
 
     def apply(self, event: ev.Event) -> None:
         """Changes the state as the event says. Spend is counted elsewhere, once for each call."""
         time = event.time
         self.origin = self.origin or event.scope.origin
-        if time is not None:
-            self.started = time if self.started is None else min(self.started, time)
-            self.last = time if self.last is None else max(self.last, time)
+        if time is not None and (self.started is None or time < self.started):
+            self.started = time
+        if time is not None and (self.last is None or time > self.last):
+            self.last = time
+        if type(event) is ev.UsageEvent or (type(event) is ev.StepStarted and self.status == "running"):
+            return  # most events are these, and they tell nothing but the time
         match event:
             case ev.ApprovalRequested() | ev.UserInputRequest():
                 self._ask(event)
@@ -115,7 +118,7 @@ class IndexedSession(msgspec.Struct, omit_defaults=True):
                 pass  # the rest are about the root alone
             case ev.TurnStarted():
                 self._start(event)
-            case ev.StepStarted() if self.status != "running" and not _not_after(time, self.status_at):
+            case ev.StepStarted() if not _not_after(time, self.status_at):
                 # The reader joined in the middle of a turn, or has found one that it had lost sight of.
                 self.status, self.status_at = "running", time
                 self.turn_id = self.turn_id if self.guessed else None

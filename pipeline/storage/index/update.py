@@ -1,8 +1,6 @@
 """Changing the index. Each function reads the rows that it needs, and then makes one write."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from functools import reduce
 from typing import NamedTuple, cast
 
 import msgspec
@@ -155,7 +153,7 @@ class Change:
         scope = call.scope
         hour = None if call.time is None else call.time - call.time % keys.HOUR_MS
         group = hour, call.model, scope.origin, scope.root_session_id, scope.subagent_task_id
-        self._spent[group] = plus(self._spent[group], totals) if group in self._spent else totals
+        _accrue(self._spent, group, totals)
         session = self.sessions.get(scope.root_session_id or "")
         if session and call.call_id not in session.counted:
             session.totals = plus(session.totals, totals)
@@ -169,17 +167,16 @@ class Change:
             await self._table.write(self._rows)
 
     async def _sum_hours(self) -> None:
-        added: dict[str, list[Hourly]] = defaultdict(list)
-        for (hour, model, origin, session, subagent), spent in self._spent.items():
-            detail = Hourly(hour, model, origin, session, subagent, spent)
-            added[keys.at("detail", hour, _encode(detail[1:5]))].append(detail)
-            coarse = Hourly(hour, model, origin, None, None, detail.totals)
-            added[keys.at("hour", hour, _encode(coarse[1:3]))].append(coarse)
-        for key, value in (await self._table.get(added)).items():
-            added[key].append(Hourly(*_decode(value)))
-        for key, rows in added.items():
-            totals = reduce(plus, [row.totals for row in rows])
-            self._rows[key] = _encode([*rows[0][:-1], totals]) if calls_in(totals) else None
+        hours: dict[_Group, Totals] = {}
+        for (hour, model, origin, _, _), spent in self._spent.items():
+            _accrue(hours, (hour, model, origin, None, None), spent)
+        added = {keys.at("hour", group[0], _encode(group[1:3])): (group, hours[group]) for group in hours}
+        for group, spent in self._spent.items():
+            added[keys.at("detail", group[0], _encode(group[1:]))] = group, spent
+        stored = await self._table.get(added)
+        for key, (group, spent) in added.items():
+            totals = plus(Hourly(*_decode(stored[key])).totals, spent) if key in stored else spent
+            self._rows[key] = _encode([*group, totals]) if calls_in(totals) else None
 
     def _save(self, session_id: str, old: IndexedSession | None, new: IndexedSession | None) -> None:
         if new and not new.listed:
@@ -193,6 +190,11 @@ class Change:
         after |= {keys.log(stream, session_id) for stream in new_logs.keys() - old_logs.keys()}
         self._rows.update(dict.fromkeys(before - after))
         self._rows.update(dict.fromkeys(after - before, _encode(session_id)))
+
+
+def _accrue(sums: dict[_Group, Totals], group: _Group, totals: Totals) -> None:
+    known = sums.get(group)
+    sums[group] = plus(known, totals) if known else totals
 
 
 def _knowledge(call: UsageEvent) -> tuple[bool, bool]:
