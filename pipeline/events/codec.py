@@ -16,7 +16,7 @@ from msgspec.structs import astuple
 from opencode_rx.errors import FormatError
 from opencode_rx.events.content import Scope
 from opencode_rx.events.shapes import read_shape, shaper
-from opencode_rx.events.types import AssistantMessage, Event, UnknownEvent
+from opencode_rx.events.types import Event, UnknownEvent
 
 _CLASSES: dict[str, type] = {cls.type: cls for cls in get_args(Event) if cls is not UnknownEvent}
 _COMMON_FIELDS = ("type", "session_id", "root_session_id", "subagent_task_id", "origin", "time")
@@ -26,7 +26,7 @@ _DEEPEST = 700  # this leaves a reader room for its own calls, under Python's li
 _UNFIT = (TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError)
 
 _encode = msgspec.json.encode
-_scope = lru_cache(1024)(Scope)
+_scope = lru_cache(1024)(Scope)  # so that the events of a session share one
 
 
 def to_dict(event: Event) -> dict[str, Any]:
@@ -123,8 +123,6 @@ def _decoder() -> Callable[[bytes | str], Any]:
 
 def _event(parsed: Any) -> Event:
     """Builds an event from its shape."""
-    kind: type[Event] = parsed.source
-    scope = _scope(parsed.session_id, parsed.root_session_id, parsed.subagent_task_id, parsed.origin)
-    if kind is AssistantMessage:
-        parsed.blocks = tuple([block.source(*astuple(block)) for block in parsed.blocks])
-    return kind(scope, *astuple(parsed)[4:])
+    values = astuple(parsed)
+    event: Event = parsed.event_class(_scope(*values[:4]), *values[4:])
+    return event

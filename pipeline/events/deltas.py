@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from opencode_rx.events.types import Delta
 
 T = TypeVar("T")
@@ -11,31 +13,28 @@ T = TypeVar("T")
 def merged(items: Iterable[T]) -> list[T]:
     """Returns the same items, with each run of adjacent deltas of one part joined into one."""
     out: list[Any] = []
-    first: Delta | None = None
-    texts: list[str] = []
+    texts: list[str] = []  # of the run of deltas that `first` began
+    first: Any = None
+    kind: Any = None
     end = 0
-
-    def close() -> None:
-        if first and len(texts) > 1:
-            out[-1] = type(first)(first.scope, first.time, "".join(texts), first.part_id, first.offset)
-
+    item: Any
     for item in items:
-        if not isinstance(item, Delta):
-            close()
-            first = None
-        elif (
-            first
+        if (
+            type(item) is kind
             and item.offset == end
             and item.part_id == first.part_id
-            and type(item) is type(first)
             and (item.scope is first.scope or item.scope == first.scope)
         ):
             texts.append(item.text)
             end += len(item.text)
             continue
+        if len(texts) > 1:
+            out[-1] = replace(first, text="".join(texts))
+        if isinstance(item, Delta):
+            first, kind, texts, end = item, type(item), [item.text], item.offset + len(item.text)
         else:
-            close()
-            first, texts, end = item, [item.text], item.offset + len(item.text)
+            kind, texts = None, []
         out.append(item)
-    close()
+    if len(texts) > 1:
+        out[-1] = replace(first, text="".join(texts))
     return out

@@ -48,6 +48,7 @@ else:
         if not issubclass(cls, _Frozen):
             body = dict(vars(cls))
             del body["__dict__"], body["__weakref__"]
-            cls = type(_Frozen)(cls.__name__, (_Frozen,), body)
+            # The kinds of block in a message have a `type`, by which msgspec tells them apart in JSON.
+            cls = type(_Frozen)(cls.__name__, (_Frozen,), body, tag=body.get("type"))
         cls.__setattr__ = cls.__delattr__ = _refuse_change
         return cls

@@ -73,7 +73,7 @@ class BaseEvent:
         or in history. Readers may cut a text into different deltas, so all deltas of one part share a
         name, and their offsets tell them apart.
         """
-        return f"{self.type}/{self.scope.session_id}/{self._key()}"
+        return f"{self.scope.session_id}/{self.type}/{self._key()}"
 
     def _key(self) -> object:
         """What tells this event from the others of its type in its session."""

@@ -31,7 +31,7 @@ class SQLiteTable(IndexTable):
     async def get(self, keys: Collection[str]) -> dict[str, str]:
         if not keys:
             return {}
-        rows = "SELECT index_rows.* FROM json_each(?) AS wanted CROSS JOIN index_rows ON index_rows.key = atom"
+        rows = "SELECT index_rows.* FROM json_each(?) CROSS JOIN index_rows ON index_rows.key = atom"
         return unjoined(self._db.execute(f"{_JOINED} FROM ({rows})", [as_json(list(keys))]).fetchone()[0])
 
     async def scan(self, low: str, high: str, limit: int, reverse: bool = False) -> dict[str, str]:
