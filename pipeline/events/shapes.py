@@ -11,22 +11,19 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from msgspec import Meta, Struct, ValidationError, convert, defstruct, field
-from msgspec.structs import astuple, fields
+from msgspec.structs import FieldInfo, astuple, fields
 
 from opencode_rx.events.content import Scope
 
 _LATEST = 2**53  # up to here, every store and JavaScript hold a whole number exactly
 _Time = Annotated[int, Meta(ge=-_LATEST, le=_LATEST)]
-_SCOPE: list[Any] = [(each.name, each.type) for each in fields(Scope)]
+_SCOPE: list[Any] = [(each.name, each.type) for each in fields(Scope)]  # type: ignore[arg-type]
 
 
 @cache
 def read_shape(cls: Any) -> type[Struct]:
     """Returns the shape to parse an event into. It has defaults, since old events lack the newer fields."""
-    own = [
-        (each.name, each.type, field(default=each.default, default_factory=each.default_factory))
-        for each in fields(cls)[1:]
-    ]
+    own = [(each.name, each.type, _default(each)) for each in fields(cls)[1:]]
     return defstruct(cls.__name__, _SCOPE + own, tag=cls.type, namespace={"event_class": cls}, gc=False)
 
 
@@ -46,6 +43,10 @@ def shaper(cls: Any) -> Callable[[Any], Struct]:
             return convert(event, shape, from_attributes=True)
 
     return shaped
+
+
+def _default(info: FieldInfo) -> Any:
+    return field(default_factory=info.default_factory) if callable(info.default_factory) else info.default
 
 
 def _checked_fields(cls: Any) -> list[tuple[str, Any]]:

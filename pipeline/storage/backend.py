@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from opencode_rx.storage.index.table import IndexWork
 from opencode_rx.storage.notify import Notifier
-from opencode_rx.storage.types import Append, Head, Page, Record
+from opencode_rx.storage.types import PAGE, Append, Head, Page, Record
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ class Backend(ABC):
     """
 
     shared = True  # whether other processes can open the same data
+    append_size = PAGE  # how many events a writer that has a backlog should put in one append
 
     def __init__(self) -> None:
         self.notifier = Notifier(self.watch)

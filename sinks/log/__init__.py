@@ -6,7 +6,7 @@ appends that atomically. `guesses` and `unmarked` deal with turns that were cut 
 
 from asyncio import CancelledError
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from opencode_rx import stores
 from opencode_rx.events.deltas import merged
@@ -62,10 +62,7 @@ class Log:
     async def write(self, events: Sequence[Event]) -> None:
         """Appends each of `events` to its stream, unless the stream has it."""
         try:
-            if isinstance(self._stream, str):
-                await self._write(self._stream, events)
-            else:
-                await self._route(self._stream, events)
+            await self._write(self._by_stream(events))
         except BaseException:
             self._failed = True
             raise
@@ -92,17 +89,27 @@ class Log:
             for stream in self._to_end
         )
 
-    async def _route(self, name: Callable[[Event], str], events: Sequence[Event]) -> None:
+    def _by_stream(self, events: Sequence[Event]) -> Mapping[str, Sequence[Event]]:
+        name = self._stream
+        if isinstance(name, str):
+            return {name: events}
         streams = defaultdict(list)
         for event in events:
             streams[name(event)].append(event)
+        return streams
+
+    async def _write(self, streams: Mapping[str, Sequence[Event]]) -> None:
+        """Prepares the new streams before it writes to any, so that all the appends can share a commit."""
         if self._end:
             self._to_end.update(streams)
-        await together(map(self._write, streams, streams.values()))
+        writers = list(map(self._writer, streams))
+        await together(writer.prepare() for writer in writers if not writer.is_ready)
+        batches = map(merged, streams.values()) if self._merge else streams.values()
+        await together(map(Writer.write, writers, batches))
 
-    async def _write(self, stream: str, events: Sequence[Event]) -> None:
+    def _writer(self, stream: str) -> Writer:
         writer = self._writers.get(stream) or Writer(self._store, stream, keep=self._keep, ttl=self._ttl)
-        await self._writers.put(stream, writer).write(merged(events) if self._merge else events)
+        return self._writers.put(stream, writer)
 
 
 class Redis(Log):

@@ -21,6 +21,7 @@ from opencode_rx.rx.bounded import Recent
 from opencode_rx.sinks.log.facts import STORED, Marks, Names, digest
 from opencode_rx.sinks.log.guesses import guessed_endings
 
+_DELTAS = {ev.TextDelta.type, ev.Thinking.type}
 _ASKS = {ev.ApprovalRequested, ev.UserInputRequest}
 _ENDS = {ev.ToolResult, ev.SubagentCompleted, ev.Result}
 _OF_A_CALL = ev.ApprovalRequested, ev.UserInputRequest, ev.TodoListUpdated
@@ -48,8 +49,9 @@ class FactFinder:
         guesses = {place for ending in guessed_endings(events) for place in ending}
         run: list[ev.Delta] = []
         end = 0  # of the text in `run`
+        event: Any
         for place, event in enumerate(events):
-            if isinstance(event, ev.Delta):
+            if event.type in _DELTAS:
                 if run and event.offset == end and event.part_id == run[0].part_id and len(run) < _LONGEST:
                     run.append(event)
                 else:
@@ -83,10 +85,10 @@ class FactFinder:
     def _fact(self, event: ev.Event, *, guess: bool) -> Fact:
         scope = event.scope
         end = self.open.get(scope.session_id)
-        name = self._names.of(event, end)
         if isinstance(event, ev.UsageEvent):
-            guess = not (event.usage.tokens or event.usage.cost_usd)
-        elif isinstance(event, ev.Result):
+            return event.identity, [event], end, not (event.usage.tokens or event.usage.cost_usd)
+        name = self._names.of(event, end)
+        if isinstance(event, ev.Result):
             self.open.pop(scope.session_id, None)
             self._texts.pop(scope.session_id, None)
         elif isinstance(event, ev.Title):
@@ -129,7 +131,7 @@ def reconcile(facts: Sequence[Fact], marks: Marks) -> list[ev.Event]:
         kind = type(event)
         if name is None:
             fresh += events
-        elif kind is ev.TextDelta or kind is ev.Thinking:
+        elif event.type in _DELTAS:
             if not (end and marks.get(end) == STORED):
                 fresh += marks.claim_text(name, events)
         elif guess:

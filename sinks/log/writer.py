@@ -5,10 +5,13 @@ the marks inside the write. If another writer was first, nothing is written and 
 differ, so the next attempt has only what is still missing. A lone writer never needs a second attempt.
 """
 
+from bisect import bisect_left
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
+from itertools import accumulate
+from operator import itemgetter
 
 from opencode_rx.errors import MarksError
 from opencode_rx.events.types import Event
@@ -17,7 +20,6 @@ from opencode_rx.sinks.log.facts import STORED, Marks
 from opencode_rx.sinks.log.reconcile import Fact, FactFinder, reconcile
 from opencode_rx.sinks.log.unmarked import Survey, UnmarkedTurns, as_named_today
 from opencode_rx.storage.base import Store
-from opencode_rx.storage.types import PAGE
 
 # The mark that says that a stream's events have marks. Its value is the time of the last event that was
 # stored without them, or 0.
@@ -41,13 +43,16 @@ class Writer:
         """Whether the events so far leave a turn or a subagent open."""
         return bool(self._finder.open)
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether `prepare` has been done."""
+        return self._marked is not None
+
     async def write(self, events: Sequence[Event]) -> None:
-        """Appends those of `events` that the stream lacks."""
-        if self._marked is None:
-            await self._look()
+        """Appends those of `events` that the stream lacks. Call `prepare` first."""
         if self._unmarked:
             events = await self._unmarked.without_repeats(events)
-        for page in _pages(self._finder.facts(events)):
+        for page in _portions(self._finder.facts(events), self._store.backend.append_size):
             await self._commit(partial(self._reconcile, page))
             self._marked = True
         if not self._finder.open:
@@ -82,7 +87,7 @@ class Writer:
             if value and value != STORED:
                 self._changing.put(name, value)
 
-    async def _look(self) -> None:
+    async def prepare(self) -> None:
         """Finds out whether the stream has events without marks, and if so gives them theirs."""
         head = await self._store.head(self._stream)
         if head.last < head.first:
@@ -113,11 +118,11 @@ def _mark(facts: Sequence[Fact], more: Mapping[str, str], marks: Marks) -> list[
     return []
 
 
-def _pages(facts: list[Fact]) -> Iterator[list[Fact]]:
-    """Cuts `facts` into lists of about `PAGE` events, so that no append holds up the store for long."""
-    start = size = 0
-    for stop, (_, events, _, _) in enumerate(facts, 1):
-        size += len(events)
-        if size >= PAGE or stop == len(facts):
-            yield facts[start:stop]
-            start, size = stop, 0
+def _portions(facts: list[Fact], most: int) -> Iterator[list[Fact]]:
+    """Cuts `facts` into lists of about `most` events, so that no append holds up the store for long."""
+    ends = list(accumulate(map(len, map(itemgetter(1), facts)), initial=0))
+    start = 0
+    while start < len(facts):
+        stop = bisect_left(ends, ends[start] + most)
+        yield facts[start:stop]
+        start = stop

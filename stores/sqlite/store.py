@@ -39,6 +39,8 @@ class SQLite(Store):
 class SQLiteBackend(UpgradingBackend):
     """It has three connections, so that a follower waits neither for a lock nor for a long report."""
 
+    append_size = 4000  # each commit waits for the disk, and writes anew every page that it has touched
+
     def __init__(self, path: str, patience: float, create: bool) -> None:
         super().__init__(SQLiteTable.in_memory)
         self._path = path
