@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from opencode_rx.errors import OptionError
+from opencode_rx.errors import FormatError, OptionError
 from opencode_rx.events.codec import to_json
 from opencode_rx.events.types import BaseEvent, Event
 
@@ -57,10 +57,14 @@ def check_marks(marks: Mapping[str, tuple[str, str]]) -> None:
 
 def lines_of(events: Sequence[Event]) -> list[bytes]:
     """Returns the JSON of each event. Raises `FormatError` for one that could not be read back."""
-    for kind in set(map(type, events)):
-        if not issubclass(kind, BaseEvent):
-            raise OptionError(f"A stream holds events, not values of the type {kind.__name__}.")
-    lines = list(map(to_json, events))
+    try:
+        lines = list(map(to_json, events))
+    except FormatError:
+        for event in events:
+            if not isinstance(event, BaseEvent):
+                kind = type(event).__name__
+                raise OptionError(f"A stream holds events, not values of the type {kind}.") from None
+        raise
     if sum(map(len, lines)) > _LARGEST_APPEND:
         raise OptionError("One append holds at most 500 MB of events. Append fewer at a time.")
     return lines

@@ -4,9 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from attrs import field, frozen
+import attrs
 
 from opencode_rx.errors import ConflictError, MarksError
+from opencode_rx.events.frozen import frozen
 from opencode_rx.events.types import Event
 
 StreamState = Literal["new", "open", "ended", "deleted"]
@@ -54,17 +55,18 @@ class Page(NamedTuple):
     lines: Sequence[bytes]
 
 
-@frozen
+@attrs.frozen
 class Record:
     """A JSON value with its version. `ttl` is the seconds that it had left when it was read."""
 
     key: str
     value: Any
     version: int
-    ttl: float | None = field(default=None, eq=False)
+    ttl: float | None = attrs.field(default=None, eq=False)
 
 
-class Append(NamedTuple):
+@frozen
+class Append:
     """The checked arguments of `Store.append`. `lines` has the JSON of each event."""
 
     stream: str

@@ -15,23 +15,31 @@ from opencode_rx.stores.sqlite.logs import StreamRow, stream_rows
 from opencode_rx.stores.sqlite.statements import with_rows
 from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
 
+_SET_HEADS = """
+    INSERT OR FAIL INTO streams VALUES {} ON CONFLICT (id) DO UPDATE
+    SET (state, first_seq, last_seq, fence, expires_at)
+        = (excluded.state, excluded.first_seq, excluded.last_seq, excluded.fence, excluded.expires_at)
+"""
 
-def append_all(appends: Sequence[Append], db: Connection) -> list[Page | int | ConflictError]:
+# The page that an append added, or a number if it was a repeat, or why it was refused.
+Outcome = Page | int | ConflictError
+
+
+def append_all(appends: Sequence[Append], db: Connection) -> tuple[list[Outcome], range]:
     """Carries out the appends in order, inside a transaction.
 
-    The outcome of each is the page that it added, or a number if it was a repeat, or why it was refused.
+    Returns the outcome of each, and the numbers of the changes that announce them.
     """
     moment = now()
     retention.sweep(moment, db)
     pending = _Pending(db, appends, moment)
-    outcomes: list[Page | int | ConflictError] = []
+    outcomes: list[Outcome] = []
     for append in appends:
         try:
             outcomes.append(pending.add(append))
         except ConflictError as refusal:
             outcomes.append(refusal)
-    pending.write()
-    return outcomes
+    return outcomes, pending.write()
 
 
 class _Pending:
@@ -51,14 +59,15 @@ class _Pending:
 
     def add(self, append: Append) -> Page | int:
         db, name = self._db, append.stream
-        stream_id, before, fence = self._streams.get(name) or (next(self._ids), Head(), 0)
+        row = self._streams.get(name) or StreamRow(next(self._ids), Head(), 0)
+        stream_id, before = row.id, row.head
         if append.batch:
             query = "SELECT last_seq FROM writers WHERE stream = ? AND writer = ? AND batch >= ?"
             repeat = db.execute(query, [stream_id, *append.batch]).fetchone()
             if repeat:
                 return int(repeat[0])
-        head = append.advance(before, fence, self._marks.get(stream_id, {}))
-        fence = max(fence, append.fence or 0)
+        head = append.advance(before, row.fence, self._marks.get(stream_id, {}))
+        fence = max(row.fence, append.fence or 0)
         expires_at = None if append.ttl is None else self._now + milliseconds(append.ttl)
         self._streams[name] = StreamRow(stream_id, head, fence)
         self._heads[name] = stream_id, name, head.state, head.first, head.last, fence, expires_at
@@ -83,13 +92,14 @@ class _Pending:
             self._events.append((stream_id, seq, kind, session, root, task, event.time, line.decode()))
         self._facts.append(Facts.of(append.stream, after, append.events))
 
-    def write(self) -> None:
+    def write(self) -> range:
         db = self._db
-        with_rows(db, "REPLACE INTO streams VALUES {}", list(self._heads.values()))
+        with_rows(db, _SET_HEADS, list(self._heads.values()))
         # With `OR FAIL`, SQLite keeps no journal for the statement. The transaction's is enough.
         with_rows(db, "INSERT OR FAIL INTO events VALUES {}", self._events)
         marks.write(db, self._new_marks)
         for stream_id, first in self._trimmed.items():
             db.execute("DELETE FROM events WHERE stream = ? AND seq < ?", [stream_id, first])
         run_now(index_events(SQLiteTable(db), self._facts))
-        announce(db, [f"s:{name}" for name in self._heads])
+        latest = announce(db, [f"s:{name}" for name in self._heads])
+        return range(latest + 1 - len(self._heads), latest + 1)

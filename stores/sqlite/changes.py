@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from sqlite3 import Connection
 
-from opencode_rx.stores.sqlite.statements import unhex, with_rows
+import msgspec
+
+from opencode_rx.stores.sqlite.statements import with_rows
 
 _KEPT = 10_000
 
@@ -26,6 +28,6 @@ def topics_between(db: Connection, after: int | None, last: int) -> list[str] | 
     """Returns what changed after the change `after`, or None if that is no longer all known."""
     if after is None or last - after > _KEPT:
         return None
-    query = "SELECT group_concat(DISTINCT hex(topic)) FROM changes WHERE id > ?"
+    query = "SELECT json_group_array(DISTINCT topic) FROM changes WHERE id > ?"
     (joined,) = db.execute(query, [after]).fetchone()
-    return list(map(unhex, joined.split(","))) if joined else []
+    return msgspec.json.decode(joined, type=list[str])

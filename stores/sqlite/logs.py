@@ -1,18 +1,19 @@
 """Reading the logs in SQL. Each function runs inside a transaction, off the event loop."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from sqlite3 import Connection
-from typing import Any, NamedTuple
 
 import msgspec
 
 from opencode_rx.errors import StoreError
+from opencode_rx.events.frozen import frozen
 from opencode_rx.storage.types import PAGE_BYTES, Head, Page, now
 from opencode_rx.stores.sqlite import marks
-from opencode_rx.stores.sqlite.statements import SEPARATOR, starting, unhex, with_rows
+from opencode_rx.stores.sqlite.statements import SEPARATOR, starting, with_rows
 
 _STREAMS = """
-    SELECT json_group_array(json_array(hex(name), id, first_seq, last_seq, state, fence, expires_at))
+    SELECT json_group_array(json_array(name, id, first_seq, last_seq, state, fence, expires_at))
 """
 _NAMED = _STREAMS + "FROM (VALUES {}) CROSS JOIN streams ON name = column1"
 # It walks from one event to the next, so that it can stop at a size, and stops at a gap too.
@@ -28,7 +29,8 @@ _LINES = """
 """
 
 
-class StreamRow(NamedTuple):
+@frozen
+class StreamRow:
     """A row of `streams`. Its head is `deleted` from the moment at which the stream expires."""
 
     id: int
@@ -39,7 +41,7 @@ class StreamRow(NamedTuple):
 def stream_rows(names: Collection[str], db: Connection, moment: int | None = None) -> dict[str, StreamRow]:
     """Returns the rows of those streams that have one."""
     found = with_rows(db, _NAMED, [(name,) for name in names])
-    return _parsed([row for joined in found for row in msgspec.json.decode(joined)], moment or now())
+    return _parsed(found, moment or now())
 
 
 def listed(prefix: str, after: str | None, limit: int, db: Connection) -> dict[str, Head]:
@@ -58,15 +60,16 @@ def listed(prefix: str, after: str | None, limit: int, db: Connection) -> dict[s
         "limit": limit,
     }
     (joined,) = db.execute(f"{_STREAMS} FROM ({rows})", bounds).fetchone()
-    return {name: row.head for name, row in _parsed(msgspec.json.decode(joined), moment).items()}
+    return {name: row.head for name, row in _parsed([joined], moment).items()}
 
 
-def _parsed(rows: list[list[Any]], moment: int) -> dict[str, StreamRow]:
+def _parsed(found: list[str], moment: int) -> dict[str, StreamRow]:
     parsed = {}
+    rows = chain.from_iterable(map(msgspec.json.decode, found))
     for name, stream_id, first, last, state, fence, expires_at in rows:
         expired = expires_at is not None and expires_at <= moment
         head = Head(last + 1, last, "deleted") if expired else Head(first, last, state)
-        parsed[unhex(name)] = StreamRow(stream_id, head, fence)
+        parsed[name] = StreamRow(stream_id, head, fence)
     return parsed
 
 

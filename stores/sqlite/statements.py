@@ -49,8 +49,3 @@ def as_json(value: object) -> str:
 def starting(prefix: str) -> dict[str, object]:
     """Returns the parameters for `x >= :low AND x < CAST(:high AS TEXT)`. No UTF-8 has the byte FF."""
     return {"low": prefix, "high": prefix.encode() + b"\xff"}
-
-
-def unhex(text: str) -> str:
-    """Undoes SQL's `hex`, which is how text that can hold any character comes out of a joined value."""
-    return bytes.fromhex(text).decode()

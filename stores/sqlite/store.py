@@ -53,6 +53,7 @@ class SQLiteBackend(UpgradingBackend):
             lambda requests: self._reader.run(partial(logs.read_all, requests))
         )
         self._poller: asyncio.Task[None] | None = None
+        self._told: int | None = None  # the latest change that the notifier has been told of
 
     async def _is_format_1(self) -> bool:
         return await self._reader.run(partial(stored_format, self._path)) == 1
@@ -69,10 +70,11 @@ class SQLiteBackend(UpgradingBackend):
 
     async def _poll(self) -> None:
         """Tells the notifier of other processes' writes, for as long as anyone waits."""
-        latest = None
+        self._told = None
         while self.notifier.topics:
             try:
-                latest, topics, heads = await self._reader.run(partial(self._news, latest))
+                latest, topics, heads = await self._reader.run(partial(self._news, self._told))
+                self._told = max(latest, self._told or 0)
             except StoreError:
                 topics = None  # everyone looks, and meets the error
             if topics is None:
@@ -97,7 +99,9 @@ class SQLiteBackend(UpgradingBackend):
 
     async def _append_all(self, appends: list[Append]) -> list[int | Exception]:
         await self._writable()
-        outcomes = await self._writer.run(partial(append_all, appends))
+        outcomes, announced = await self._writer.run(partial(append_all, appends))
+        if self._told == announced.start - 1:  # no other change came between, so the poll can skip ours
+            self._told = announced.stop - 1
         for append, outcome in zip(appends, outcomes, strict=True):
             if isinstance(outcome, Page):
                 self.notifier.stream_changed(append.stream, outcome)

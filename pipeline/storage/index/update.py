@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 import msgspec
 
 from opencode_rx.events.codec import from_json, to_json
+from opencode_rx.events.frozen import frozen
 from opencode_rx.events.rows import escaped
 from opencode_rx.events.types import Event, UsageEvent
 from opencode_rx.storage.index import keys
@@ -14,7 +15,8 @@ from opencode_rx.storage.index.table import IndexTable, chunks, under
 from opencode_rx.storage.totals import Totals, calls_in, negated, plus, totals_of
 
 
-class Facts(NamedTuple):
+@frozen
+class Facts:
     """The events of one append that matter to the index, each with its number.
 
     `after` is the stream's last number before the append. `stream` is None for events that are in no log.
@@ -57,9 +59,9 @@ async def index_events(table: IndexTable, appends: Iterable[Facts]) -> None:
     events = [event for facts in appends for _, event in facts.events]
     change = Change(table)
     await change.load_sessions(events)
-    for stream, after, numbered in appends:
-        for seq, event in numbered:
-            change.apply(stream, after, seq, event)
+    for facts in appends:
+        for seq, event in facts.events:
+            change.apply(facts.stream, facts.after, seq, event)
     await change.count([event for event in events if isinstance(event, UsageEvent)])
     await change.write()
 
