@@ -14,9 +14,10 @@ from opencode_rx.errors import AuthError, OptionError, ServerError
 from opencode_rx.protocol.decode import StreamDecoder
 from opencode_rx.protocol.frames import Frame, FrameSource
 from opencode_rx.rx.bridge import observe
-from opencode_rx.sources.coalesce import READ_LIMIT, SLICE, Connector
+from opencode_rx.sources.direct import READ_LIMIT, Connector, body_of
 
 SILENCE = 45.0  # seconds without a byte that end a stream; heartbeats come every 10 to 30
+_SLICE = 2**17  # bytes whose frames are few enough to stay in the processor's cache until they are mapped
 
 
 def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
@@ -30,17 +31,17 @@ def from_sse(url: str, *, password: str | None = None) -> Observable[Frame]:
     address, headers = credentials(url, password)
     origin = str(address.origin())
 
-    async def batches(*, lean: bool = False) -> AsyncGenerator[list[Frame], None]:
-        async with stream_pool(headers) as pool, aclosing(stream(pool, address, origin, lean=lean)) as source:
+    async def frames() -> AsyncGenerator[list[Frame], None]:
+        async with stream_pool(headers) as pool, aclosing(stream(pool, address, origin)) as source:
             async for batch in source:
                 yield batch
 
-    async def unopened() -> AsyncGenerator[list[list[Frame]], None]:
-        async with aclosing(batches(lean=True)) as source:
+    async def batches() -> AsyncGenerator[list[list[Frame]], None]:
+        async with stream_pool(headers) as pool, aclosing(stream(pool, address, origin, lean=True)) as source:
             async for batch in source:
                 yield [batch]
 
-    return FrameSource(origin, observe(batches, waits=False), observe(unopened, waits=False))
+    return FrameSource(origin, observe(frames, waits=False), observe(batches, waits=False))
 
 
 def credentials(url: str, password: str | None) -> tuple[URL, dict[str, str]]:
@@ -65,7 +66,10 @@ def stream_pool(headers: dict[str, str]) -> aiohttp.ClientSession:
 async def stream(
     pool: aiohttp.ClientSession, url: URL, origin: str, silence: float = SILENCE, *, lean: bool = False
 ) -> AsyncGenerator[list[Frame], None]:
-    """Yields the frames that have arrived, a few megabytes at most at a time, until the stream ends.
+    """Yields the frames that have arrived, until the stream ends.
+
+    A batch has up to a few megabytes of them, so that each of many consumers wakes for several frames.
+    `lean` frames have only one consumer, and come in smaller batches.
 
     `EventSource` only makes the request. We read the response, because it refuses lines over 512 KiB.
     """
@@ -89,15 +93,9 @@ async def stream(
         async with EventSource(
             url, session=pool, max_connect_retry=0, raise_for_status=keep, timeout=timeout
         ):
-            body = responses[0].content
-            while chunk := await body.read(SLICE):
-                frames = reader.feed(chunk)
-                for _ in range(READ_LIMIT // SLICE):
-                    chunk = b"" if body.exception() else body.read_nowait(SLICE)
-                    if not chunk:
-                        break
-                    frames += reader.feed(chunk)
-                yield frames
+            body, size = body_of(pool, responses[0]), _SLICE if lean else READ_LIMIT
+            while chunk := await body.read(size):
+                yield reader.feed(chunk)
     except (aiohttp.ClientError, OSError) as error:
         raise unreachable(origin, error) from error
     finally:

@@ -41,5 +41,12 @@ def test_events_are_equal_by_class_and_fields_and_survive_a_copy():
     assert pickle.loads(pickle.dumps(ASK)) == copy.deepcopy(ASK) == ASK
 
 
+def test_a_subclass_needs_no_decorator():
+    class Scored(oc.Title):
+        score: int = 0
+
+    assert attrs.evolve(Scored(ASK.scope, 1, "Hi"), score=2) == Scored(ASK.scope, 1, "Hi", 2)
+
+
 def test_the_garbage_collector_does_not_walk_events():
     assert not gc.is_tracked(ASK)

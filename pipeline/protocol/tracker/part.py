@@ -6,7 +6,7 @@ from opencode_rx.events.content import TextBlock, ThinkingBlock
 from opencode_rx.events.types import Delta, TextDelta, Thinking
 from opencode_rx.protocol.tracker.outlet import Outlet
 
-_HALF = re.compile("[\ud800-\udfff]")
+_HALF = re.compile(r"[\ud800-\udfff]")
 _EARLY_LIMIT = 10_000
 
 
@@ -62,7 +62,7 @@ class Part:
         """Returns as much of a delta as can be emitted now."""
         if self._half or (self._flowing and _HALF.search(text)):  # a provider has split an emoji
             text = self._half + text
-            self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+            self._half = text[-1] if 0xD800 <= ord(text[-1]) <= 0xDBFF else ""
             self._flowing = not self._half
             return text.removesuffix(self._half).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if self._early is not None:
