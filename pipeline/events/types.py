@@ -431,10 +431,15 @@ class Compaction(BaseEvent):
 
 @frozen
 class Title(BaseEvent):
-    """The root session was given a title."""
+    """The root session was given a title.
+
+    A server does not store when. So a title that was read from its storage has the time of a turn, and
+    `as_of` is the time of the session's last change, when the title was still its own.
+    """
 
     type = "title"
     title: str
+    as_of: int | None = None
 
     def _key(self) -> object:
         return self.title

@@ -92,13 +92,14 @@ class Known(Body):
     directory: str | None = None
     announce: bool = False  # emit the title even if it was given before the snapshot's first turn
     past_ended: int = 0  # when the turn that it leaves out ended
+    as_of: int | None = None  # when the session's description last changed
 
     def kin(self) -> tuple[str, str] | None:
         return (self.parent_id, self.session_id) if self.parent_id and self.session_id else None
 
     def apply(self, session: Session) -> None:
         is_old_news = session.title is None and not (self.whole or self.announce)
-        session.describe(self.parent_id, self.title, self.directory, quietly=is_old_news)
+        session.describe(self.parent_id, self.title, self.directory, quietly=is_old_news, as_of=self.as_of)
         if self.whole and not session.seen:
             session.born()
             session.meter.start()

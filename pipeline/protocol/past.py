@@ -96,6 +96,7 @@ class Member:
         info, past = self.info, frozenset(self.past.ids if self.past else ())
         known = Known(info.parent_id, info.title, past, not self.past, info.directory, self.announces)
         known.past_ended = self.past.last if self.past else 0
+        known.as_of = info.described or info.updated or None
         return self._frame(known, self.turns[0].start if self.turns else info.updated or None)
 
     def story(self) -> list[Frame]:

@@ -16,6 +16,7 @@ class Info:
     updated: int
     total: Usage | None = None  # the session's spend, on a server whose total also counts the title call
     created: int = 0
+    described: int | None = None  # when all this last changed, where `updated` covers the messages too
 
 
 def real_title(title: str | None) -> str | None:

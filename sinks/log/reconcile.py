@@ -188,11 +188,14 @@ def _title(name: str, title: ev.Title, marks: Marks) -> list[ev.Event]:
 
     A server stores no time for a title, so one that was read from storage has the time of an earlier turn.
     It is moved up to the time of the title that it replaces, or readers that go by time would ignore it.
+    Its `as_of` tells whether it has come back, or the reader is only behind. A tie goes to the newcomer,
+    since a rename on 1.x leaves the session's time as it was.
     """
     latest = f"title/{title.session_id}"
     since, _, current = marks.get(latest).partition(" ")
     time, replaced_at = title.time or 0, int(since or 0)
-    is_back = time > replaced_at and current != digest(title.title)
+    known_at = max(time, title.as_of or 0)
+    is_back = known_at > 0 and known_at >= replaced_at and current != digest(title.title)
     if not (marks.claim(name) or is_back):
         return []
     marks.set(latest, f"{max(time, replaced_at)} {digest(title.title)}")

@@ -12,6 +12,7 @@ from reactivex.operators import to_list
 import opencode_rx as oc
 from opencode_rx import operators as op, sinks, testing
 from opencode_rx.testing import Stall, Step, Truth, assert_invariants, tools
+from tests.collector.support import collecting
 from tests.programs import COMMAND, execute, started
 from tests.recorded import of, text
 from tests.stores.events import logged
@@ -140,3 +141,26 @@ async def test_a_turn_that_a_killed_server_lost_is_not_merged_with_the_next(bina
     for events in (live, await logged(store, "later")):
         assert_invariants(events)
         assert [result.status for result in of(events, oc.Result)] == ["failed", "completed"]
+
+
+@pytest.mark.parametrize("source", ["server", "database"])
+async def test_a_title_that_came_back_while_no_collector_ran_is_stored(
+    opencode, password, source, monkeypatch
+):
+    server = opencode.server
+    monkeypatch.setenv("XDG_DATA_HOME", str(opencode.directory.parent / "home/.local/share"))
+    urls = [server.url] if source == "server" else []
+    async with oc.stores.Memory() as store:
+        await oc.collect(store, *urls, once=True)
+        run = server.run(opencode.model.script("Hello"), title="A")
+        await run
+        async with collecting(store, server.url, session=run.session_id, since=0):
+            await server.session(run.session_id).rename("B")
+            async for entry in store.follow(run.session_id):
+                if isinstance(entry.event, oc.Title) and entry.event.title == "B":
+                    break
+        await server.session(run.session_id).rename("A")
+        for _ in range(2):
+            await oc.collect(store, *urls, once=True)
+        assert (await store.session(run.session_id)).title == "A"
+        assert [event.title for event in of(await logged(store, run.session_id), oc.Title)][-2:] == ["B", "A"]

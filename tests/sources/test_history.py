@@ -283,6 +283,18 @@ async def test_a_follower_gives_a_new_turn_of_an_old_session_once(tmp_path):
     assert (endings(seen), spent(seen).tokens) == ([("completed", "New")], 8)
 
 
+async def test_a_follower_sees_a_rename_on_1x_which_changes_no_time(tmp_path):
+    path, listed = restore("1.19.5", tmp_path), asyncio.Event()
+    session = of(read(path), oc.Result)[-1]
+    loop = asyncio.get_running_loop()
+    frames = oc.from_history(path, 2**50, True, progress=lambda *_: loop.call_soon_threadsafe(listed.set))
+    async with aclosing(oc.iterate(frames.pipe(op.standard()))) as events:
+        first = asyncio.ensure_future(anext(events))
+        await listed.wait()
+        execute(path, "UPDATE session SET title = 'New' WHERE id = ?", session.session_id)
+        assert (await first).title == "New"
+
+
 @pytest.mark.parametrize("major", [1, 2])
 def test_a_generated_history_is_played_whole_in_a_small_part_of_its_size(tmp_path, major):
     truth = generate(path := tmp_path / "opencode.db", major, calls=700, output=30_000, seed=3)

@@ -46,7 +46,13 @@ class Node(Outlet):
         self._is_pinned = True
 
     def describe(
-        self, parent_id: str | None, title: str | None, directory: str | None = None, *, quietly: bool = False
+        self,
+        parent_id: str | None,
+        title: str | None,
+        directory: str | None = None,
+        *,
+        quietly: bool = False,
+        as_of: int | None = None,
     ) -> None:
         """Takes what the server says about the session. A root's new title is emitted, unless `quietly`."""
         self.directory = directory or self.directory
@@ -55,12 +61,12 @@ class Node(Outlet):
         if title and title != self.title:
             self.title = title
             if not quietly:
-                self._tell_title()
+                self._tell_title(as_of)
 
-    def _tell_title(self) -> None:
+    def _tell_title(self, as_of: int | None = None) -> None:
         self._title_is_told = True
         if self.title and not self.parent:
-            self.emit(Title(self.scope, self.time, self.title))
+            self.emit(Title(self.scope, self.time, self.title, as_of))
 
     def locate(self, directory: str | None, git_root: str | None = None) -> None:
         """Notes where the session works."""

@@ -60,6 +60,7 @@ class Playback:
         self._origin = origin
         self._follows = follows
         self._positions: dict[str, _TreePosition] = {}
+        self._titles: dict[str, str | None] = {}  # a rename on 1.x changes no time
         self._revision: int | None = None
 
     def changes(self, progress: Progress | None = None) -> Iterator[list[Frame]]:
@@ -88,7 +89,10 @@ class Playback:
             raise OptionError(f"There is no session {self._root} in {self._database.path}.")
         written = {root: _written(tree) for root, tree in trees(sessions).items()}
         self._positions = {root: position for root, position in self._positions.items() if root in written}
-        changed = [root for root in written if self._has_changed(root, written[root])]
+        titles = {session.id: session.title for session in sessions}
+        renamed = {id for id, title in self._titles.items() if titles.get(id) != title}
+        self._titles = titles
+        changed = [root for root in written if root in renamed or self._has_changed(root, written[root])]
         return sorted(changed, key=written.__getitem__)
 
     def _has_changed(self, root: str, written: int) -> bool:

@@ -159,3 +159,11 @@ async def test_a_title_that_was_given_while_nobody_watched_replaces_the_last_one
     start = oc.TurnStarted(ROOT, 1, turn_id="t")
     await written(store, [start, oc.Title(ROOT, 5, "Seen live")], [oc.Title(ROOT, 1, "From storage"), start])
     assert (await store.session("root")).title == "From storage"
+
+
+@pytest.mark.parametrize(("as_of", "title"), [(4, "b"), (5, "a"), (6, "a")])
+async def test_a_title_from_storage_comes_back_unless_it_was_read_before_the_last(store, as_of, title):
+    live = [oc.TurnStarted(ROOT, 1, turn_id="t"), oc.Title(ROOT, 2, "a"), oc.Title(ROOT, 5, "b")]
+    stored = await written(store, live, *[[oc.Title(ROOT, 1, "a", as_of)]] * 2)
+    assert (await store.session("root")).title == title
+    assert len(stored) == len(live) + (title == "a")

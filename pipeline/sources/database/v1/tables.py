@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from opencode_rx.protocol.past import PastTurn
 
 _SESSIONS = """
-    SELECT id, parent_id, title, directory, time_created, max(time_updated, coalesce((
+    SELECT id, parent_id, title, directory, time_created, time_updated, max(time_updated, coalesce((
         SELECT time_updated FROM message WHERE session_id = session.id ORDER BY time_created DESC LIMIT 1
     ), 0))
     FROM session WHERE {}
@@ -80,8 +80,8 @@ class V1Tables(Tables):
     def sessions(self, condition: str, *values: str) -> list[Info]:
         rows = self._rows.execute(_SESSIONS.format(condition), values)
         return [
-            Info(id, parent_id, real_title(title), directory, updated, None, created)
-            for id, parent_id, title, directory, created, updated in rows
+            Info(id, parent_id, real_title(title), directory, updated, None, created, described)
+            for id, parent_id, title, directory, created, described, updated in rows
         ]
 
     def turns(self, session: Info, start: int) -> "list[PastTurn]":

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from opencode_rx.protocol.past import PastTurn
 
 _SESSIONS = """
-    SELECT id, parent_id, title, directory, time_created, max(time_updated, coalesce((
+    SELECT id, parent_id, title, directory, time_created, time_updated, max(time_updated, coalesce((
         SELECT time_updated FROM session_message WHERE session_id = session_v2.id ORDER BY seq DESC LIMIT 1
     ), 0)), version GLOB '1.*' OR version GLOB '0.[1-9]*',
     cost, tokens_input, tokens_output, tokens_reasoning, tokens_cache_read, tokens_cache_write
@@ -78,11 +78,13 @@ class V2Tables(Tables):
     def sessions(self, condition: str, *values: str) -> list[Info]:
         found = []
         for row in self._rows.execute(_SESSIONS.format(condition), values):
-            id, parent_id, title, directory, created, updated, began_on_v1, cost, *counts = row
+            id, parent_id, title, directory, created, described, updated, began_on_v1, cost, *counts = row
             input, output, reasoning, read, write = counts
             # The total of a session from 1.x includes a fork's copies, and would pass for a title's spend.
             total = None if began_on_v1 else Tokens(input, output, reasoning, Cache(read, write)).usage(cost)
-            found.append(Info(id, parent_id, real_title(title), directory, updated, total, created))
+            found.append(
+                Info(id, parent_id, real_title(title), directory, updated, total, created, described)
+            )
         return found
 
     def turns(self, session: Info, start: int) -> "list[PastTurn]":
