@@ -1,6 +1,7 @@
 """The part of the store contract that is about sessions, spend and pruning."""
 
 import asyncio
+from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import product
 from random import Random
@@ -153,7 +154,8 @@ class IndexContract:
             found = {tuple(row.group.values()): (row.calls, row.usage) for row in rows}
             assert found == {group: (len(parts), Usage.total(parts)) for group, parts in groups.items()}
             days = await store.spend(since=since, until=until, zone=query.zone)
-            assert sum(row.calls for row in days) == sum(map(len, groups.values()))
+            covered = Counter(query.day(call.time) for call in calls if query.covers(call.time))
+            assert {row.group["day"]: row.calls for row in days} == covered
 
     @pytest.mark.asyncio
     async def test_a_session_goes_with_its_last_stream_and_its_spend_stays(self, store: Store) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import shutil
 from contextlib import asynccontextmanager
-from datetime import UTC
+from datetime import UTC, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -185,3 +185,6 @@ async def test_format_2_has_its_sessions_and_spend(present):
     await present.append("again", [call("c", 0.5)])
     spend = {row.group["session"]: row.usage.cost_usd for row in await present.spend("session", until=10)}
     assert spend == {"gone": 0.25, "last": 1.0, "root": 0.5}
+    for zone in (UTC, timezone(timedelta(hours=1))):  # one reads the sums by the day, and one by the hour
+        days = await present.spend(zone=zone, since=0, until=86_400_000)
+        assert sum(row.usage.cost_usd for row in days) == sum(spend.values())

@@ -5,14 +5,16 @@ order/SORT/POSITION                 the sessions in each order that they can be 
 log/STREAM/SESSION                  which sessions a stream holds
 call/CALL                           the `usage` event of each model call
 time/TIME/CALL                      the calls in order of time
-hour/HOUR/[model,origin]            spend, summed by the hour
+day/DAY/[model,origin]              spend, summed by the day in UTC
+hour/HOUR/[model,origin]            the same by the hour
 detail/HOUR/[model,origin,...]      the same, split by session and subagent too
 pruned                              the latest time that events were pruned up to
 """
 
 from opencode_rx.events.rows import escaped, sortable_number
 
-HOUR_MS = 3_600_000
+_HOUR_MS = 3_600_000
+SPANS = {"day": 24 * _HOUR_MS, "hour": _HOUR_MS, "detail": _HOUR_MS}  # the time that each kind of sum covers
 PRUNED = "pruned"
 
 
@@ -33,5 +35,10 @@ def call(call_id: str) -> str:
 
 
 def at(kind: str, time: int | None, rest: str = "") -> str:
-    """Returns a key under `time`, `hour` or `detail`."""
+    """Returns a key under `time`, `day`, `hour` or `detail`."""
     return f"{kind}/{sortable_number(time)}/{rest}"
+
+
+def start(kind: str, time: int | None) -> int | None:
+    """Returns when the day or hour began that a sum of this kind would count `time` in."""
+    return None if time is None else time - time % SPANS[kind]

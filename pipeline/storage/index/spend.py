@@ -1,11 +1,12 @@
 """Summing spend from the index.
 
-Spend is stored summed by the hour in UTC, which suits every time zone and period, except where a bound or a
-local midnight falls inside an hour. The calls of such an hour are read one by one.
+Spend is stored summed by the day and by the hour in UTC. A query reads the coarsest sums that suit it. Where
+a bound or a local midnight falls inside a day, it reads that day's hours, and inside an hour, its calls.
 """
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from datetime import UTC
 from functools import cache
 from operator import itemgetter
 from typing import Any, cast
@@ -18,14 +19,15 @@ from opencode_rx.events.types import UsageEvent
 from opencode_rx.storage.index import keys
 from opencode_rx.storage.index.sessions import find_sessions
 from opencode_rx.storage.index.table import IndexTable, chunks, under
-from opencode_rx.storage.index.update import Hourly
+from opencode_rx.storage.index.update import Spent
 from opencode_rx.storage.totals import Totals, calls_in, total, totals_of, usage_of
 
 Group = tuple[Any, ...]
 
 _EARLIEST, _LATEST = -(2**60), 2**60
 _CHUNK = 10_000
-# Where a row of `Hourly` has each group. The project is found later, from the session.
+_FINER = {"day": "hour", "hour": "time", "detail": "time"}
+# Where a row of `Spent` has each group. The project is found later, from the session.
 _COLUMNS = {"day": 0, "model": 1, "origin": 2, "session": 3, "project": 3, "subagent": 4}
 
 
@@ -34,7 +36,7 @@ async def spend_rows(query: SpendQuery, table: IndexTable) -> list[SpendRow]:
     groups: dict[Group, list[Totals]] = defaultdict(list)
     group_of = _grouping(query)
     day = cache(query.day)
-    async for rows in _rows(query, table):
+    async for rows in _rows(query, _coarsest(query), query.since, query.until, table):
         for row in rows:
             if "day" in query.by:
                 row[0] = day(row[0])
@@ -79,34 +81,48 @@ def _grouping(query: SpendQuery) -> Callable[[list[Any]], Group]:
     return lambda row: (row[columns[0]],) if columns else ()
 
 
-async def _rows(query: SpendQuery, table: IndexTable) -> AsyncIterator[list[list[Any]]]:
-    """Yields rows in the shape of `Hourly` that cover the period exactly, none of them across two days."""
-    kind = "hour" if set(query.by) <= {"day", "model", "origin"} else "detail"
-    first_hour = None if query.since is None else query.since - query.since % keys.HOUR_MS
-    is_whole = cache(lambda hour: _is_whole(query, hour))
-    split_hours = set()
-    async for values in chunks(table, *period(kind, first_hour, query.until), _CHUNK):
+def _coarsest(query: SpendQuery) -> str:
+    """Returns the kind of sum that answers the query with the fewest rows."""
+    if not set(query.by) <= {"day", "model", "origin"}:
+        return "detail"
+    return "hour" if "day" in query.by and query.zone is not UTC else "day"
+
+
+async def _rows(
+    query: SpendQuery, kind: str, since: int | None, until: int | None, table: IndexTable
+) -> AsyncIterator[list[list[Any]]]:
+    """Yields the query's spend from `since` to `until`, as `Spent` rows that each lie within one day."""
+    if kind == "time":
+        async for time_keys in chunks(table, *period(kind, since, until)):
+            yield [_row_of(call) for call in await calls_at(time_keys, table)]
+        return
+    span = keys.SPANS[kind]
+    is_whole = cache(lambda start: _is_whole(query, start, span))
+    split = set()
+    async for values in chunks(table, *period(kind, keys.start(kind, since), until), _CHUNK):
         rows = msgspec.json.decode(f"[{','.join(values.values())}]")
-        split_hours |= {row[0] for row in rows if not is_whole(row[0])}
-        yield [row for row in rows if row[0] not in split_hours]
-    for hour in split_hours:
-        async for time_keys in chunks(table, *period("time", hour, hour + keys.HOUR_MS)):
-            yield [_row_of(call) for call in await calls_at(time_keys, table) if query.covers(call.time)]
+        split |= {row[0] for row in rows if not is_whole(row[0])}
+        yield [row for row in rows if row[0] not in split]
+    for start in split:
+        low = start if query.since is None else max(start, query.since)
+        high = start + span if query.until is None else min(start + span, query.until)
+        async for rows in _rows(query, _FINER[kind], low, high, table):
+            yield rows
 
 
-def _is_whole(query: SpendQuery, hour: int | None) -> bool:
-    """Tells whether all the calls of an hour are in the period and, if that matters, on one day."""
-    if hour is None:
+def _is_whole(query: SpendQuery, start: int | None, span: int) -> bool:
+    """Tells whether all the calls of a sum are in the period and, if that matters, on one day."""
+    if start is None:
         return True
-    end = hour + keys.HOUR_MS - 1
-    if not (query.covers(hour) and query.covers(end)):
+    end = start + span - 1
+    if not (query.covers(start) and query.covers(end)):
         return False
-    return "day" not in query.by or query.day(hour) == query.day(end)
+    return "day" not in query.by or query.day(start) == query.day(end)
 
 
 def _row_of(call: UsageEvent) -> list[Any]:
     whose = call.origin, call.root_session_id, call.subagent_task_id
-    return list(Hourly(call.time, call.model, *whose, totals_of(call.usage)))
+    return list(Spent(call.time, call.model, *whose, totals_of(call.usage)))
 
 
 async def _by_project(

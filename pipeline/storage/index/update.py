@@ -33,10 +33,10 @@ class Facts:
         return Facts(stream, after, [(seq, event) for seq, event in numbered if event.type in FACT_TYPES])
 
 
-class Hourly(NamedTuple):
-    """The value under `hour/` and `detail/`: what one group of calls spent in one hour."""
+class Spent(NamedTuple):
+    """The value under `day/`, `hour/` and `detail/`: what one group of calls spent in one day or hour."""
 
-    hour: int | None
+    start: int | None
     model: str | None
     origin: str
     session: str | None
@@ -44,7 +44,7 @@ class Hourly(NamedTuple):
     totals: Totals
 
 
-_Group = tuple[int | None, str | None, str, str | None, str | None]  # an `Hourly` without its totals
+_Group = tuple[int | None, str | None, str, str | None, str | None]  # a `Spent` without its totals
 
 
 async def index_events(table: IndexTable, appends: Iterable[Facts]) -> None:
@@ -153,7 +153,7 @@ class Change:
 
     def _add(self, call: UsageEvent, totals: Totals) -> None:
         scope = call.scope
-        hour = None if call.time is None else call.time - call.time % keys.HOUR_MS
+        hour = keys.start("detail", call.time)
         group = hour, call.model, scope.origin, scope.root_session_id, scope.subagent_task_id
         _accrue(self._spent, group, totals)
         session = self.sessions.get(scope.root_session_id or "")
@@ -162,22 +162,21 @@ class Change:
 
     async def write(self) -> None:
         """Writes all that has changed."""
-        await self._sum_hours()
+        await self._write_sums()
         for session_id in self.sessions.keys() | self._stored.keys():
             self._save(session_id, self._stored.get(session_id), self.sessions.get(session_id))
         if self._rows:
             await self._table.write(self._rows)
 
-    async def _sum_hours(self) -> None:
-        hours: dict[_Group, Totals] = {}
-        for (hour, model, origin, _, _), spent in self._spent.items():
-            _accrue(hours, (hour, model, origin, None, None), spent)
-        added = {keys.at("hour", group[0], _encode(group[1:3])): (group, hours[group]) for group in hours}
-        for group, spent in self._spent.items():
-            added[keys.at("detail", group[0], _encode(group[1:]))] = group, spent
+    async def _write_sums(self) -> None:
+        hours = _coarser("hour", self._spent)
+        sums = {"detail": self._spent, "hour": hours, "day": _coarser("day", hours)}
+        added = {
+            _sum_key(kind, group): (group, spent) for kind in sums for group, spent in sums[kind].items()
+        }
         stored = await self._table.get(added)
         for key, (group, spent) in added.items():
-            totals = plus(Hourly(*_decode(stored[key])).totals, spent) if key in stored else spent
+            totals = plus(Spent(*_decode(stored[key])).totals, spent) if key in stored else spent
             self._rows[key] = _encode([*group, totals]) if calls_in(totals) else None
 
     def _save(self, session_id: str, old: IndexedSession | None, new: IndexedSession | None) -> None:
@@ -192,6 +191,18 @@ class Change:
         after |= {keys.log(stream, session_id) for stream in new_logs.keys() - old_logs.keys()}
         self._rows.update(dict.fromkeys(before - after))
         self._rows.update(dict.fromkeys(after - before, _encode(session_id)))
+
+
+def _coarser(kind: str, finer: dict[_Group, Totals]) -> dict[_Group, Totals]:
+    """Adds sums up by the hour or the day, and by nothing else but model and origin."""
+    sums: dict[_Group, Totals] = {}
+    for (start, model, origin, _, _), spent in finer.items():
+        _accrue(sums, (keys.start(kind, start), model, origin, None, None), spent)
+    return sums
+
+
+def _sum_key(kind: str, group: _Group) -> str:
+    return keys.at(kind, group[0], _encode(group[1:] if kind == "detail" else group[1:3]))
 
 
 def _accrue(sums: dict[_Group, Totals], group: _Group, totals: Totals) -> None:
