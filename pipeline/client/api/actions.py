@@ -29,6 +29,9 @@ class Undoable:
     stepped: int | None  # of the model's first step
     ended: int  # when the last step ended
     stuck: list[str] = field(factory=list)  # those of `files` that the server would leave as they are
+    untraced: list[str] = field(factory=list)  # those that may have had an old name, which is unknown
+    # Where the server would restore files wrongly: snapshots, each with the files to take from it.
+    corrections: list[tuple[str, list[str]]] = field(factory=list)
 
     def added(self, path: str) -> bool:
         """Tells whether a file is known to be missing from the first snapshot."""
@@ -37,21 +40,22 @@ class Undoable:
 
     def text_before(self, path: str) -> str | None:
         """Returns a file's text before its first change, if that is known."""
-        return _text(self.files[path][0], 0)
+        first = self.files[path][0]
+        if first is None:
+            return None
+        texts = first.texts()
+        return texts[0] if texts else first.before
 
     def text_after(self, path: str) -> str | None:
         """Returns a file's text after its last change, if that is known."""
-        return _text(self.files[path][-1], 1)
+        last = self.files[path][-1]
+        texts = last.texts() if last else None
+        return texts[1] if texts else None
 
     @cached_property
     def replaced_texts(self) -> set[str | None]:
         """The texts that a revert brings back. None stands for any that is unknown, as of a binary file."""
         return {self.text_before(path) for path in self.files if not self.added(path)}
-
-
-def _text(diff: Diff | None, side: int) -> str | None:
-    texts = diff.texts() if diff else None
-    return texts[side] if texts else None
 
 
 class Actions(ABC):

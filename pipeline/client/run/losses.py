@@ -26,7 +26,7 @@ OVERWRITE = f"{UNCHANGED} Pass overwrite=True to revert all the same."
 class _LocalFile(NamedTuple):
     """A file on this machine. Its times are in milliseconds since 1970."""
 
-    text: str  # as a patch would show it
+    content: str  # as a patch would show it, with its own line ends
     written: int  # a move or an archive carries this time along
     touched: int  # when it was last written, moved or given another mode
 
@@ -56,6 +56,7 @@ async def refuse_losses(client: Client, work: Undoable) -> None:
         "Reverting would delete {}, which existed before the turn but is in none of OpenCode's snapshots.",
     )
     refuse_for(unknown, "From here we cannot tell whether anyone has edited {}.")
+    refuse_for(work.untraced, "From here we cannot tell whether an unfinished step renamed files to {}.")
 
 
 def refuse_for(files: Collection[str], reason: str) -> None:
@@ -79,7 +80,7 @@ async def _is_intact(
     """
     left = work.text_after(path)
     if local:
-        if left is not None and local.text != _as_in_a_patch(left.encode()):
+        if left is not None and _normalized(local.content) != _normalized(left):
             return False
         is_exact = left is not None and "\N{REPLACEMENT CHARACTER}" not in left
         return is_exact or local.touched <= work.ended
@@ -122,9 +123,9 @@ def _came_from_elsewhere(work: Undoable, path: str, local: _LocalFile) -> bool:
     """
     if local.written >= work.began:
         return False
-    if work.files[path][0] is None:  # with no diff, 1.x would not bring back the old name either
+    if work.files[path][0] is None:  # with no diff, we cannot rule it out
         return True
-    return work.added(path) and work.text_after(path) not in work.replaced_texts
+    return work.added(path) and work.replaced_texts.isdisjoint([work.text_after(path), local.content])
 
 
 def _ignored_before(work: Undoable) -> set[str]:
@@ -156,9 +157,9 @@ def _read(file: Path) -> _LocalFile | None:
     except OSError:
         return None
     written, changed = status.st_mtime_ns // 10**6, status.st_ctime_ns // 10**6
-    return _LocalFile(_as_in_a_patch(content), written, max(written, changed))
+    return _LocalFile(content.decode("utf-8-sig", errors="replace"), written, max(written, changed))
 
 
-def _as_in_a_patch(content: bytes) -> str:
-    """Returns a file's content as a patch has it: as text, with line ends that git may have normalized."""
-    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+def _normalized(text: str) -> str:
+    """Returns a file's text without what git may have changed in it, such as its line ends."""
+    return text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n")

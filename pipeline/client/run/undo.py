@@ -72,4 +72,5 @@ def _merged(work: Undoable, shares: list[Undoable]) -> Undoable:
         began=min(share.began for share in shares),
         ended=max(share.ended for share in shares),
         stuck=[path for share in shares for path in share.stuck],
+        untraced=[path for share in shares for path in share.untraced],
     )

@@ -1,6 +1,7 @@
 """`revert` puts back the files and the conversation, or refuses before anything changes."""
 
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.guarantees.support import until
 from tests.recorded import of
 
 EDITS = "echo two >> a.txt; rm b.txt; echo new > 'sub/é #1?.txt'; touch empty"
+LONG = "".join(f"line {n}\n" for n in range(50))  # with one more line, git still sees the same file
 
 
 async def finished(run):
@@ -120,9 +122,13 @@ async def test_names_that_git_quotes_or_takes_as_patterns_are_restored(opencode,
     ("line", "path"),
     [("echo build > .gitignore; echo 2 >> x.log; touch new", "x.log"), ("mv x.log x.txt", "x.txt")],
 )
-async def test_a_file_that_no_snapshot_has_is_not_deleted(opencode, server, repo, line, path):
+@pytest.mark.parametrize("is_aborted", [False, True])
+async def test_a_file_that_no_snapshot_has_is_not_deleted(opencode, server, repo, line, path, is_aborted):
     (repo / "x.log").write_text("the only copy\n")
-    run = await finished(server.run(shell(opencode.model, line)))
+    if is_aborted:
+        run = await aborted(opencode, server, line)
+    else:
+        run = await finished(server.run(shell(opencode.model, line)))
     with pytest.raises(oc.RevertError, match="none of OpenCode's snapshots") as caught:
         await run.revert()
     assert caught.value.files == (path,)
@@ -189,27 +195,65 @@ async def test_a_commands_subagent_is_reverted(opencode, tmp_path):
     assert (repo / "a.txt").read_text() == "one\ntwo\n"
 
 
-async def test_an_aborted_run_is_reverted(opencode, server, repo):
-    run = server.run(shell(opencode.model, "echo two >> a.txt; echo started; sleep 60"))
+async def aborted(opencode, server, *lines, **options):
+    """Runs each line in a step of its own, and aborts the last step once its line has run."""
+    run = server.run(shell(opencode.model, *lines[:-1], f"{lines[-1]}; echo started; sleep 60"), **options)
     async for event in run:
         if isinstance(event, oc.ToolOutput) and event.output:
             await run.abort()
+    return run
+
+
+async def test_an_aborted_run_is_reverted(opencode, server, repo):
+    run = await aborted(opencode, server, "echo two >> a.txt")
     assert [change.path for change in (await run).changes] == ["a.txt"]
     await run.revert()
     assert files(repo) == FILES
 
 
-async def test_a_file_that_an_aborted_run_has_renamed_is_not_lost(opencode, server, repo):
-    run = server.run(shell(opencode.model, "mv a.txt z.txt; echo started; sleep 60"))
-    async for event in run:
-        if isinstance(event, oc.ToolOutput) and event.output:
-            await run.abort()
-    if opencode.major == 1:
-        with pytest.raises(oc.RevertError, match=r"would delete z\.txt"):
-            await run.revert()
-    else:
+async def test_files_that_an_aborted_step_has_renamed_come_back(opencode, server, repo):
+    mine = {"long é.txt": LONG, "gone.txt": "gone\n"}
+    for name, text in mine.items():
+        (repo / name).write_text(text)
+    line = "mv 'long é.txt' z.txt; echo more >> z.txt; mv y.txt x.txt; mv sub top; echo new > new.txt"
+    run = await aborted(opencode, server, "mv a.txt y.txt", line)
+    (repo / "gone.txt").unlink()
+    await server.run("Hello")  # which takes a snapshot without that file
+    await run.revert()
+    assert files(repo) == {**FILES, "long é.txt": LONG}
+
+
+async def test_a_renamed_file_comes_back_over_a_later_edit_of_its_new_name(opencode, server, repo):
+    run = await aborted(opencode, server, "mv a.txt z.txt")
+    (repo / "z.txt").write_text("by hand\n")
+    await server.run("Hello")
+    with pytest.raises(oc.RevertError, match=r"later edits to z\.txt"):
         await run.revert()
-        assert files(repo) == FILES
+    await run.revert(overwrite=True)
+    assert files(repo) == FILES
+
+
+async def test_a_file_that_was_renamed_and_put_back_is_not_lost(opencode, server, repo):
+    run = await finished(server.run(shell(opencode.model, "mv a.txt z.txt", "cp z.txt a.txt; rm z.txt")))
+    await run.revert()
+    assert files(repo) == FILES
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_an_aborted_step_is_not_reverted_without_its_snapshots(opencode, server, repo, monkeypatch):
+    monkeypatch.setattr("opencode_rx.client.api.v1.unfinished._repositories", AsyncMock(return_value=[]))
+    (repo / "long.txt").write_text(LONG)
+    run = await aborted(opencode, server, "mv long.txt z.txt; echo more >> z.txt")
+    with pytest.raises(oc.RevertError, match=r"renamed files to z\.txt"):
+        await run.revert()
+
+
+@pytest.mark.parametrize("major", [1])
+async def test_a_renaming_from_a_name_with_a_quote_is_not_reverted(opencode, server, repo):
+    (repo / 'a"b').write_text(LONG)
+    run = await finished(server.run(shell(opencode.model, """mv 'a"b' z.txt; echo more >> z.txt""")))
+    with pytest.raises(oc.RevertError, match="cannot restore"):
+        await run.revert()
 
 
 async def test_runs_are_reverted_last_first_and_keep_what_a_person_did_between(opencode, server, repo):

@@ -6,7 +6,7 @@ from itertools import dropwhile
 
 from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Undoable
 from opencode_rx.client.api.http import segment
-from opencode_rx.client.api.v1 import messages, snapshots
+from opencode_rx.client.api.v1 import messages, snapshots, unfinished
 from opencode_rx.client.api.v1.http import session_path
 from opencode_rx.client.api.v1.replies import FORK_MARK, Paths, SessionReply
 from opencode_rx.events.times import to_millis
@@ -51,7 +51,9 @@ class V1Actions(Actions):
             return None
         root = (await self._http.read(Paths, "/path")).worktree
         first_turn = turns(session, undone)[0].ids
-        files = snapshots.changes(undone, root)
+        cut_short = await unfinished.read_diffs(self._http, undone, root)
+        files = snapshots.changes(undone, root, cut_short or {})
+        unreported = [path for message in undone for path in snapshots.unreported(message, root)]
         return Undoable(
             first=undone[0].info.id,
             obstacle=_obstacle(undone),
@@ -64,6 +66,8 @@ class V1Actions(Actions):
             stepped=next((each.info.time.created for each in undone if snapshots.at_start(each)), None),
             ended=max(each.info.time.completed or each.info.time.created or 0 for each in undone),
             stuck=[path for path in files if snapshots.is_quoted(path)],
+            untraced=unreported if cut_short is None else [],
+            corrections=list(snapshots.corrections(undone, root, cut_short or {})),
         )
 
     async def revert(self, session: str, work: Undoable) -> None:
@@ -72,7 +76,11 @@ class V1Actions(Actions):
         held = await self._http.read(SessionReply, path)
         if held.revert:
             await self._commit_revert(held)
-        await self._correct_patches(session, work.first)
+            left = await self.work_since(session, work.first)
+            if left is None:  # that revert reached at least as far back as ours
+                return
+            work = left
+        await self._correct_patches(session, work)
         await self._http.request("POST", f"{path}/revert", {"messageID": work.first})
         await self._commit_revert(held)
 
@@ -87,14 +95,13 @@ class V1Actions(Actions):
         empty = await self._http.send(Stored, "POST", f"{path}/message", body)
         await self._http.request("DELETE", f"{path}/message/{segment(empty.info.id)}")
 
-    async def _correct_patches(self, session: str, prompt_id: str) -> None:
+    async def _correct_patches(self, session: str, work: Undoable) -> None:
         """Adds parts to a prompt that is about to be reverted, so that its files come back rightly.
 
         1.x restores each file as the first `patch` part that names it says, so ours go before its own.
         """
-        root = (await self._http.read(Paths, "/path")).worktree
-        undone = _from_prompt(await messages.newest(self._http, session), prompt_id)
-        for index, (snapshot, files) in enumerate(snapshots.corrections(undone, root)):
+        prompt_id = work.first
+        for index, (snapshot, files) in enumerate(work.corrections):
             id = f"prt_z{index:06}{prompt_id}"  # parts are in the order of their ids
             part = {"id": id, "type": "patch", "hash": snapshot, "files": files}
             path = f"{session_path(session)}/message/{segment(prompt_id)}/part/{segment(id)}"
