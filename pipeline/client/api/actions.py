@@ -15,6 +15,20 @@ NO_SNAPSHOTS = (
 
 
 @frozen
+class Edit:
+    """A stretch of a session's work that changed files. A revert can go back to its start."""
+
+    first: str  # the message to revert from
+    began: int
+    ended: int
+    files: frozenset[str]
+
+    def encloses(self, other: "Edit") -> bool:
+        """Tells whether undoing this one undoes `other` too, as with a step that waits for a subagent."""
+        return self.began < other.began and other.ended <= self.ended and other.files <= self.files
+
+
+@frozen
 class Undoable:
     """What a session has done from one prompt on, which is what a revert would undo."""
 
@@ -22,11 +36,11 @@ class Undoable:
     obstacle: str | None  # why the server cannot restore the files, if it cannot
     # Each file's changes in order, by its path from the repository's root. One that has no diff is None.
     files: dict[str, list[Diff | None]]
+    edits: list[Edit]  # in order
     later_prompts: list[str]  # those that a person or a client sent in later turns
     # These times are by the server's clock.
-    rested: int  # of the last message that stays, or 0
+    rested: int  # when the last message that stays ended, or 0
     began: int  # of the prompt
-    stepped: int | None  # of the model's first step
     ended: int  # when the last step ended
     stuck: list[str] = field(factory=list)  # those of `files` that the server would leave as they are
     untraced: list[str] = field(factory=list)  # those that may have had an old name, which is unknown
@@ -77,8 +91,8 @@ class Actions(ABC):
         """Has the model summarize the conversation, and waits for it. Returns why it failed, if it did."""
 
     @abstractmethod
-    async def work_since(self, session: str, prompt_id: str | None) -> Undoable | None:
-        """Reads what the session has done from that prompt on, or with None, from its start.
+    async def work_since(self, session: str, start: str | int) -> Undoable | None:
+        """Reads what the session has done from a prompt on: that with this id, or the first after this time.
 
         Returns None if it has no such prompt.
         """

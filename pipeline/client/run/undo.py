@@ -5,6 +5,8 @@ success and restores nothing. Every check here is made before anything changes.
 """
 
 from collections.abc import Collection
+from itertools import groupby
+from operator import itemgetter
 
 from attrs import evolve
 
@@ -13,7 +15,6 @@ from opencode_rx.client.api.base import Client
 from opencode_rx.client.run.background import tree_of
 from opencode_rx.client.run.losses import OVERWRITE, UNCHANGED, refuse_for, refuse_losses
 from opencode_rx.errors import RevertError
-from opencode_rx.protocol.patches import Diff
 
 
 async def revert(
@@ -37,34 +38,59 @@ async def revert(
         if set(work.later_prompts).difference(own_prompts):
             raise RevertError(f"Session {session} has later turns, which would be undone too. {OVERWRITE}")
         await refuse_losses(client, whole)
-    for owner, share in reversed(shares.items()):
-        await client.actions.revert(owner, share)
+    for owner, first in _backwards(shares):
+        await client.actions.revert(owner, evolve(shares[owner], first=first))
 
 
 async def _with_subagents(client: Client, session: str, work: Undoable) -> dict[str, Undoable]:
-    """Returns `work`, and that of the subagents which it does not cover, by session and in order.
+    """Returns `work`, and that of the subagents which it does not cover, by session.
 
     A subagent's changes count as those of the step that waits for it. But that of a slash command works
-    before the first step, and one in the background can work after the last.
+    before the first step, and one in the background works between and after the steps.
     """
-    before, after = {}, {}
-    for child in sorted(await client.children(session), key=lambda child: child.created):
-        its = await client.actions.work_since(child.id, None) if child.created > work.rested else None
-        if not (its and (its.files or its.obstacle)):
-            continue
-        if work.stepped is None or child.created < work.stepped:
-            before[child.id] = its
-        elif its.files.keys() - work.files.keys():
-            after[child.id] = its
-    return {**before, session: work, **after}
+    shares = {session: work}
+    parents = [session]
+    for parent in parents:
+        for child in await client.children(parent):
+            its = (
+                await client.actions.work_since(child.id, work.rested)
+                if child.updated > work.rested
+                else None
+            )
+            if its:
+                parents.append(child.id)
+                if its.obstacle or not _is_covered(its, shares.values()):
+                    shares[child.id] = its
+    return shares
+
+
+def _is_covered(work: Undoable, shares: Collection[Undoable]) -> bool:
+    others = [edit for share in shares for edit in share.edits]
+    return all(any(other.encloses(edit) for other in others) for edit in work.edits)
+
+
+def _backwards(shares: dict[str, Undoable]) -> list[tuple[str, str]]:
+    """Lists the reverts to make, each as a session and the message to go back to.
+
+    Sessions can take turns at one file, and each revert puts it back to how that session found it. So their
+    edits are undone from the latest to the earliest.
+    """
+    points = []
+    for owner, share in shares.items():
+        points.append((share.edits[0].began if share.edits else 0, owner, share.first))
+        points += [(edit.began, owner, edit.first) for edit in share.edits[1:]]
+    points.sort(key=itemgetter(0))
+    return [(owner, next(run)[2]) for owner, run in groupby(points, itemgetter(1))][::-1]
 
 
 def _merged(work: Undoable, shares: list[Undoable]) -> Undoable:
-    """Returns `work` with the files of all the `shares`, which are in order."""
-    files: dict[str, list[Diff | None]] = {}
-    for share in shares:
-        for path, changes in share.files.items():
-            files.setdefault(path, []).extend(changes)
+    """Returns `work` with the files of all the `shares`, each with its earliest change and its latest."""
+    edits = [(edit, share) for share in shares for edit in share.edits]
+    by_start = sorted(edits, key=lambda pair: pair[0].began, reverse=True)
+    by_end = sorted(edits, key=lambda pair: pair[0].ended)
+    earliest = {path: share.files[path][0] for edit, share in by_start for path in edit.files}
+    latest = {path: share.files[path][-1] for edit, share in by_end for path in edit.files}
+    files = {path: [earliest[path], latest[path]] for path in earliest}
     return evolve(
         work,
         obstacle=next((share.obstacle for share in shares if share.obstacle), None),

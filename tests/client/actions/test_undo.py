@@ -4,6 +4,7 @@ from datetime import timedelta
 from unittest.mock import AsyncMock
 
 import pytest
+from reactivex.operators import to_list
 
 import opencode_rx as oc
 from opencode_rx import operators as op
@@ -193,6 +194,45 @@ async def test_a_commands_subagent_is_reverted(opencode, tmp_path):
     line = shell(opencode.model, "echo three >> a.txt")
     await (await finished(server.run(line, command="fix", session=first.session_id))).revert()
     assert (repo / "a.txt").read_text() == "one\ntwo\n"
+    past = await server.session(first.session_id).history.pipe(op.standard(), to_list())
+    assert len(of(past, oc.TurnStarted)) == 1 and "three" not in repr(past)
+
+
+@pytest.mark.parametrize("major", [2])
+@pytest.mark.parametrize("is_resumed", [False, True])
+async def test_files_that_a_background_subagent_and_its_parent_took_turns_at_are_reverted(
+    opencode, server, repo, is_resumed
+):
+    model, stall = opencode.model, Stall()
+    earlier = server.run(model.script(Step("", tools.subagent(shell(model, "echo 0 > kept"))), "Done."))
+    [child] = [event.child_session_id async for event in earlier if isinstance(event, oc.SubagentStarted)]
+    job = model.script(Step([stall], tools.shell("echo 2 | tee -a a.txt b.txt; rm -r sub")), "Done.")
+    prompt = model.script(
+        Step("", tools.shell("echo 1 >> a.txt")),
+        Step("", tools.subagent(job, background=True, resume=child if is_resumed else None)),
+        "Started.",
+        Step("", tools.shell("echo 3 >> b.txt")),
+        "Done.",
+    )
+    id = oc.new_prompt_id()
+    run = await finished(server.run(prompt, session=earlier.session_id, prompt_id=id))
+    await stall.reached()
+    stall.release()
+    await finished(server.attach(run.session_id, after=id, skip=1))
+    assert (repo / "b.txt").read_text() == "bee\n2\n3\n"
+    await run.revert()
+    assert files(repo) == {**FILES, "kept": "0\n"}
+
+
+async def test_the_subagent_of_an_earlier_aborted_run_is_not_reverted(opencode, server, repo):
+    model, stall = opencode.model, Stall()
+    job = model.script(Step("", tools.shell("echo 0 > kept")), Step([stall]))
+    earlier = server.run(model.script(Step("", tools.subagent(job))))
+    await stall.reached()
+    await earlier.abort()
+    run = await finished(server.run(shell(model, "echo two >> a.txt"), session=earlier.session_id))
+    await run.revert()
+    assert files(repo) == {**FILES, "kept": "0\n"}
 
 
 async def aborted(opencode, server, *lines, **options):

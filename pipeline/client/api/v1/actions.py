@@ -2,9 +2,8 @@
 
 from base64 import b64decode
 from datetime import timedelta
-from itertools import dropwhile
 
-from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Undoable
+from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Edit, Undoable
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.v1 import messages, snapshots, unfinished
 from opencode_rx.client.api.v1.http import session_path
@@ -44,9 +43,9 @@ class V1Actions(Actions):
             return last.error.failure.message
         return None if last.summary is True else "The model was not called"
 
-    async def work_since(self, session: str, prompt_id: str | None) -> Undoable | None:
+    async def work_since(self, session: str, start: str | int) -> Undoable | None:
         stored = await messages.newest(self._http, session)
-        undone = _from_prompt(stored, prompt_id) if prompt_id else stored
+        undone = _from_prompt(stored, start)
         if not undone:
             return None
         root = (await self._http.read(Paths, "/path")).worktree
@@ -54,17 +53,20 @@ class V1Actions(Actions):
         cut_short = await unfinished.read_diffs(self._http, undone, root)
         files = snapshots.changes(undone, root, cut_short or {})
         unreported = [path for message in undone for path in snapshots.unreported(message, root)]
+        ended = max(map(_end, undone))
+        stepped = next((each.info.time.created or 0 for each in undone if snapshots.at_start(each)), ended)
         return Undoable(
             first=undone[0].info.id,
             obstacle=_obstacle(undone),
             files=files,
+            # 1.x can go back only to a prompt, so all of the work counts as one edit.
+            edits=[Edit(undone[0].info.id, stepped, ended, frozenset(files))] if files else [],
             later_prompts=[
                 each.info.id for each in undone if _is_typed(each) and each.info.id not in first_turn
             ],
-            rested=max((each.info.time.created or 0 for each in stored[: -len(undone)]), default=0),
+            rested=max(map(_end, stored[: -len(undone)]), default=0),
             began=undone[0].info.time.created or 0,
-            stepped=next((each.info.time.created for each in undone if snapshots.at_start(each)), None),
-            ended=max(each.info.time.completed or each.info.time.created or 0 for each in undone),
+            ended=ended,
             stuck=[path for path in files if snapshots.is_quoted(path)],
             untraced=unreported if cut_short is None else [],
             corrections=list(snapshots.corrections(undone, root, cut_short or {})),
@@ -115,8 +117,25 @@ class V1Actions(Actions):
         return found.content.strip() == content.decode("utf-8-sig", errors="replace").strip()
 
 
-def _from_prompt(stored: list[Stored], prompt_id: str) -> list[Stored]:
-    return list(dropwhile(lambda message: message.info.id != prompt_id, stored))
+def _from_prompt(stored: list[Stored], start: str | int) -> list[Stored]:
+    """A command that runs in a subagent has no text of its own, so it is known by the prompt that follows."""
+    index = next((index for index, message in enumerate(stored) if _is_prompt(message, start)), None)
+    if index is None:
+        return []
+    follows_command = index >= 2 and any(part.type == "subtask" for part in stored[index - 2].parts)
+    if follows_command and not _is_typed(stored[index]):
+        index -= 2
+    return stored[index:]
+
+
+def _is_prompt(message: Stored, start: str | int) -> bool:
+    if isinstance(start, str):
+        return message.info.id == start
+    return message.info.role == "user" and (message.info.time.created or 0) > start
+
+
+def _end(message: Stored) -> int:
+    return message.info.time.completed or message.info.time.created or 0
 
 
 def _is_typed(message: Stored) -> bool:

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 from urllib.parse import quote
 
-from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Undoable
+from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Edit, Undoable
 from opencode_rx.client.api.http import segment, session_segment, unless_missing
 from opencode_rx.client.api.v2.diffs import diffs_of, edited_turns, messages_back_to
 from opencode_rx.client.api.v2.http import data, session_path
@@ -37,17 +37,19 @@ class V2Actions(Actions):
             return None
         return stored.error.failure.message if stored and stored.error else "It was interrupted"
 
-    async def work_since(self, session: str, prompt_id: str | None) -> Undoable | None:
-        stored = await messages_back_to(self._http, session, lambda message: message.id == prompt_id)
-        ids = [message.id for message in stored]
-        if prompt_id is None:
-            prompt_id = next((message.id for message in stored if message.type == "user"), "")
-        if prompt_id not in ids:
+    async def work_since(self, session: str, start: str | int) -> Undoable | None:
+        if isinstance(start, str):
+            stored = await messages_back_to(self._http, session, lambda message: message.id == start)
+            found = [each for each in stored if each.id == start]
+        else:
+            stored = await messages_back_to(self._http, session, lambda message: _began(message) <= start)
+            found = [each for each in stored if each.type == "user" and _began(each) > start]
+        if not found:
             return None
-        start = ids.index(prompt_id)
-        while start and stored[start - 1].metadata == OF_NEXT_PROMPT:
-            start -= 1
-        undone = stored[start:]
+        prompt_id, kept = found[0].id, stored.index(found[0])
+        while kept and stored[kept - 1].metadata == OF_NEXT_PROMPT:
+            kept -= 1
+        undone = stored[kept:]
 
         edited = edited_turns(session, stored)
         own = next(index for index, turn in enumerate(edited) if prompt_id in turn.ids)
@@ -61,15 +63,17 @@ class V2Actions(Actions):
             first=undone[0].id,
             obstacle=_obstacle(steps, files),
             files=files,
+            edits=[
+                Edit(step.id, _began(step), _ended(step), frozenset(step.snapshot.files))
+                for step in steps
+                if step.snapshot.files
+            ],
             later_prompts=[
                 each.id for each in undone if each.type == "user" and each.id not in edited[own].ids
             ],
-            rested=max(
-                (each.time.created or 0 for each in stored[:start] if each.type in _AT_REST), default=0
-            ),
-            began=undone[0].time.created or 0,
-            stepped=steps[0].time.created if steps else None,
-            ended=max(each.time.completed or each.time.created or 0 for each in undone),
+            rested=max((_ended(each) for each in stored[:kept] if each.type in _AT_REST), default=0),
+            began=_began(undone[0]),
+            ended=max(map(_ended, undone)),
         )
 
     async def revert(self, session: str, work: Undoable) -> None:
@@ -79,6 +83,14 @@ class V2Actions(Actions):
     async def holds(self, path: str, content: bytes) -> bool:
         found = await unless_missing(self._http.fetch("GET", f"/api/fs/read/{quote(path)}", None, {}))
         return (found.content if found else b"") == content
+
+
+def _began(message: Stored) -> int:
+    return message.time.created or 0
+
+
+def _ended(message: Stored) -> int:
+    return message.time.completed or _began(message)
 
 
 def _obstacle(steps: list[Stored], files: dict[str, list[Diff | None]]) -> str | None:
