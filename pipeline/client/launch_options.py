@@ -1,5 +1,6 @@
 """The options that only `launch` takes, since they go into the server's configuration."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypedDict
@@ -35,6 +36,9 @@ def _as_skills(given: Iterable[Skill]) -> tuple[Skill, ...]:
     listed = tuple(given) if isinstance(given, Iterable) else (given,)
     if not all(isinstance(skill, Skill) for skill in listed):
         raise OptionError("skills must be a list of Skill.")
+    for name, count in Counter(skill.name for skill in listed).items():
+        if count > 1:
+            raise OptionError(f"Two skills are named {name}.")
     return listed
 
 

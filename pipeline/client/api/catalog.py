@@ -62,7 +62,14 @@ class Catalog(ABC):
 
     @abstractmethod
     async def add_mcp(self, name: str, server: Mcp) -> None:
-        """Adds or replaces an MCP server. If it connects, the next prompt has its tools."""
+        """Adds or replaces an MCP server. `mcp` then tells whether it has connected."""
+
+    @abstractmethod
+    async def until_offered(self, name: str, *, may_be_stale: bool) -> None:
+        """Waits until the next prompt will have the tools of an MCP server that has just connected.
+
+        `may_be_stale` says that an earlier server of that name may have had other tools.
+        """
 
     @abstractmethod
     async def remove_mcp(self, name: str) -> None:

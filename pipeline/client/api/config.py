@@ -20,15 +20,15 @@ class Config(ABC):
     def initial(self) -> dict[str, Any]:
         """Returns the part that is known before the server starts."""
 
-    @abstractmethod
     async def amendments(self, client: Client) -> dict[str, Any]:
-        """Returns the part that depends on the user's own configuration, which only the server knows."""
-
-    async def _unlisted(self, client: Client) -> str | None:
-        """Returns the id of the launch's model, if it is one that only `base_url` knows."""
+        """Returns the part that only a running server can tell us to add: a model that it does not know."""
         settings = self._settings
         if not (settings.base_url and settings.model):
-            return None
+            return {}
         if models.candidates(settings.model, settings.provider, await client.catalog.models()):
-            return None
-        return models.split(settings.model, settings.provider)[1]
+            return {}
+        return await self._with_model(client, models.split(settings.model, settings.provider)[1])
+
+    @abstractmethod
+    async def _with_model(self, client: Client, id: str) -> dict[str, Any]:
+        """Returns the configuration of a model that only `base_url` knows."""

@@ -49,8 +49,6 @@ class Skill:
 def install(skills: Iterable[Skill], folder: Path) -> None:
     """Writes each of `skills` into a folder of its own under `folder`."""
     for skill in skills:
-        if (folder / skill.name).exists():
-            raise OptionError(f"Two skills are named {skill.name}.")
         # A JSON string is a YAML string too, so no description can break out of the front matter.
         head = f'---\nname: "{skill.name}"\ndescription: {json.dumps(skill.description)}\n---\n'
         for name, content in {"SKILL.md": head + skill.content.removeprefix("\ufeff"), **skill.files}.items():

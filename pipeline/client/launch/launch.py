@@ -59,7 +59,7 @@ async def launch(
     settings = Settings(**known(options, Settings))
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="opencode-rx-")))
-        skills.install(settings.skills, folder / "skills")
+        (folder / "skills").mkdir()
 
         def with_access(major: int) -> dict[str, Any]:
             access = config_for(major, settings, folder).initial()
@@ -74,12 +74,18 @@ async def launch(
             # 1.x would pick 4096, which another launch can take while ours is down.
             port=_free_port() if restart else 0,
             plugin_folder=plugin.copy(
-                folder / "plugin", launched=True, sampling=settings.sampling, hidden=hidden
+                folder / "plugin",
+                launched=True,
+                sampling=settings.sampling,
+                hidden=hidden,
+                skills=folder / "skills" if settings.skills else None,
             ),
         )
         await stack.enter_async_context(process)
-        if settings.base_url or settings.skills:
-            await _amend(process, settings, folder)
+        if settings.base_url:
+            await _add_model(process, settings, folder)
+        if settings.skills:
+            await _add_skills(process, settings, folder / "skills")
         server = await stack.enter_async_context(attach(process, settings, env))
         if settings.sampling and not await server.has_plugin():
             raise LaunchError("temperature and top_p need our plugin, which this OpenCode did not load.")
@@ -113,21 +119,31 @@ def _open(
     return open_project(str(url), process.password, process.directory, settings, env, [unless_starting])
 
 
-async def _amend(process: Process, settings: Settings, folder: Path) -> None:
-    """Reads the user's configuration from the server, and starts it again if there is something to add."""
+async def _add_model(process: Process, settings: Settings, folder: Path) -> None:
+    """Starts the server again with the launch's model, if it does not know that."""
     async with _open(process) as project:
-        client = project.client
-        if settings.skills:
-            theirs = {skill.name for skill in await client.catalog.skills()}
-            for skill in settings.skills:
-                if skill.name in theirs:
-                    raise OptionError(
-                        f"The server already has a skill named {skill.name}. Give yours another name."
-                    )
-        amendments = await config_for(client.major, settings, folder).amendments(client)
+        amendments = await config_for(project.client.major, settings, folder).amendments(project.client)
     if amendments:
         process.amend(amendments)
         await process.start()
+
+
+async def _add_skills(process: Process, settings: Settings, folder: Path) -> None:
+    """Puts the skills in the plugin's `folder`, once the server has listed its own without them.
+
+    Of two skills with one name, it would keep either, and say nothing.
+    """
+    async with _open(process) as project:
+        if not await project.client.rules.has_plugin():
+            raise LaunchError("skills need our plugin, which this OpenCode did not load.")
+        theirs = {skill.name for skill in await project.client.catalog.skills()}
+        for skill in settings.skills:
+            if skill.name in theirs:
+                raise OptionError(
+                    f"The server already has a skill named {skill.name}. Give yours another name."
+                )
+        skills.install(settings.skills, folder)
+        await project.release()  # so that the directory is loaded again, with them
 
 
 def _free_port() -> int:

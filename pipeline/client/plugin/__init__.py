@@ -23,12 +23,20 @@ export default { ...plugin, server: OpencodeRx }
 
 
 def copy(
-    folder: Path, *, launched: bool, sampling: Mapping[str, float] | None = None, hidden: Sequence[str] = ()
+    folder: Path,
+    *,
+    launched: bool,
+    sampling: Mapping[str, float] | None = None,
+    hidden: Sequence[str] = (),
+    skills: Path | None = None,
 ) -> Path:
-    """Writes the plugin into `folder`, and returns that. `hidden` names variables to keep from shells."""
+    """Writes the plugin into `folder`, and returns that.
+
+    `hidden` names variables to keep from shells, and `skills` is a folder of skills to add to the user's.
+    """
     shutil.copytree(SOURCE, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    settings = json.dumps({"launched": launched, "sampling": sampling or {}, "hidden": hidden})
-    (folder / "settings.js").write_text(f"export default {settings}\n")
+    settings = {"launched": launched, "sampling": sampling or {}, "hidden": hidden, "skills": skills}
+    (folder / "settings.js").write_text(f"export default {json.dumps(settings, default=os.fspath)}\n")
     return folder
 
 

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
+import msgspec
 from attrs import evolve
 
 from opencode_rx.client.functions import mcp
@@ -48,7 +49,8 @@ class FunctionServer:
 
         async with listen(self._answer) as port:
             server = RemoteMcp(loopback_url(port), {"Authorization": self._authorization})
-            async with registry.private(server) as self.name:
+            shown = [(each.name, each.description, each.schema) for each in self._functions.values()]
+            async with registry.private(server, msgspec.json.encode(shown)) as self.name:
                 yield
 
     def named_in(self, options: Options) -> Options:

@@ -10,6 +10,7 @@ from opencode_rx.client.api.catalog import Catalog
 from opencode_rx.client.api.plan import RefusedError
 from opencode_rx.client.inputs.mcp import Mcp
 from opencode_rx.errors import OptionError, ServerError
+from opencode_rx.rx.bounded import Recent
 
 CONNECT_WITHIN = 35  # seconds
 REMOVE_WITHIN = 5
@@ -19,6 +20,7 @@ REMOVE_WITHIN = 5
 _PRIVATE = "fn-"
 _DIGITS = "0123"
 _LENGTH = 10
+_TOOL_SETS_KEPT = 256
 
 
 class Registry:
@@ -30,7 +32,9 @@ class Registry:
         self._users = Counter[str]()
         self._lock = asyncio.Lock()
         self._has_had_private = False
-        self._spare_names: list[str] = []  # used again, so that a session's tools keep their names
+        # Names are used again, so that a session's tools keep theirs. Each stays with one set of tools, so
+        # that OpenCode's list is right even if it still has the last server of that name.
+        self._spare_names = Recent[bytes, list[str]](_TOOL_SETS_KEPT)
 
     @asynccontextmanager
     async def using(self, wanted: Mapping[str, Mcp]) -> AsyncIterator[None]:
@@ -45,11 +49,15 @@ class Registry:
             self._users.subtract(wanted.keys())
 
     @asynccontextmanager
-    async def private(self, server: Mcp) -> AsyncIterator[str]:
-        """Connects the server of one run's functions under a name of its own, and removes it afterwards."""
+    async def private(self, server: Mcp, tools: bytes) -> AsyncIterator[str]:
+        """Connects the server of one run's functions under a name of its own, and removes it afterwards.
+
+        `tools` is all that the model is shown of them.
+        """
         self._has_had_private = True
         faults = await self._catalog.mcp()
-        name = self._spare_names.pop() if self._spare_names else _private_name()
+        spare = self._spare_names.put(tools, self._spare_names.get(tools, []))
+        name = spare.pop() if spare else _private_name()
         while name in faults and not faults[name]:  # another process has connected one by that name
             name = _private_name()
         try:
@@ -58,12 +66,13 @@ class Registry:
             if fault:
                 message = f"OpenCode cannot reach the run's functions. It must be on this machine. ({fault})"
                 raise RefusedError("mcp_failed", message)
+            await self._catalog.until_offered(name, may_be_stale=False)
             yield name
         finally:
             with suppress(ServerError, TimeoutError):
                 async with asyncio.timeout(REMOVE_WITHIN):
                     await self._catalog.remove_mcp(name)
-                self._spare_names.append(name)
+                spare.append(name)
 
     def private_tools(self, but: str | None) -> list[str]:
         """Returns patterns for the tools of all private servers, present and future, `but` the one named."""
@@ -80,8 +89,8 @@ class Registry:
                     f"Another run in this directory is using a different MCP server named {name}, "
                     "and OpenCode would share it between them. Give this one another name."
                 )
-        faults = await self._catalog.mcp()  # a restarted OpenCode has forgotten them
-        due = [name for name in wanted if name in changed or faults.get(name, "absent")]
+        before = await self._catalog.mcp()  # a restarted OpenCode has forgotten them
+        due = [name for name in wanted if name in changed or before.get(name, "absent")]
         if not due:
             return
         for name in due:  # if we are cancelled, nobody knows whether OpenCode has the old one or the new
@@ -93,6 +102,9 @@ class Registry:
             fault = faults.get(name, "it is not listed")
             if fault:
                 raise _not_connected(name, fault)
+        await asyncio.gather(
+            *(self._catalog.until_offered(name, may_be_stale=name in before) for name in due)
+        )
 
     async def _add(self, name: str, server: Mcp) -> None:
         try:

@@ -103,6 +103,22 @@ async def test_concurrent_runs_each_see_and_call_only_their_own(opencode):
         assert offered(request) == ([] if request.session_id == plain.session_id else ["whoami"])
 
 
+@pytest.mark.parametrize("major", [2])
+async def test_a_run_waits_for_its_functions_while_other_mcp_servers_come_and_go(opencode):
+    """2.x takes in new tools only once its MCP servers have been left alone for a moment."""
+    server = opencode.server
+    run = server.run(
+        opencode.model.script(calling("find_order", order="A1"), "Done."), functions=[find_order]
+    )
+    others = []
+    for _ in range(12):
+        await asyncio.sleep(0.05)
+        others.append(server.run("Hello", title="t", functions=[find_order]))
+    assert await outputs(run) == [("find_order", '{"id":"A1","cents":500}')]
+    await asyncio.gather(*others)
+    assert all(offered(each) == ["find_order"] for each in opencode.model.requests if each.purpose == "step")
+
+
 async def test_another_clients_session_cannot_call_them_and_they_go_with_the_run(opencode, monkeypatch):
     monkeypatch.setattr(functions, "CLAIM_WITHIN", 0.2)
     model, process, done = opencode.model, opencode.process, []

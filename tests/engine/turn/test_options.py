@@ -44,6 +44,9 @@ async def test_a_message_can_run_a_command_and_choose_its_effort(opencode, tmp_p
     assert (run.status, run.message) == ("completed", "/audit the parser")
     assert "Audit the parser with care." in opencode.model.requests[-1].last
     assert [each.text for each in of(await log(engine, run), oc.UserMessage)] == [run.message]
+    await turn(engine, "Think", thread_id=run.thread_id, effort="high")
+    await turn(engine, "And now", thread_id=run.thread_id)
+    assert [each.body.get("reasoning_effort") for each in opencode.model.requests] == [None, "high", None]
     assert "no effort 'utmost'" in (await turn(engine, "Hello", effort="utmost")).error.message
 
 

@@ -89,6 +89,9 @@ class V1Catalog(Catalog):
             "POST", "/mcp", {"name": name, "config": {**mcp.config(server), "timeout": _NO_TIMEOUT}}
         )
 
+    async def until_offered(self, name: str, *, may_be_stale: bool) -> None:
+        """There is nothing to wait for: 1.x takes the tools in as it connects."""
+
     async def remove_mcp(self, name: str) -> None:
         await self._http.request("POST", f"/mcp/{segment(name)}/disconnect")
 

@@ -76,16 +76,11 @@ class AgentReply(Wire):
         return _grants(self.permission)
 
 
-class _Skills(Wire):
-    paths: list[str] = field(default_factory=list)
-
-
 class Configuration(Wire):
     """The user's configuration, as the server has merged it."""
 
     model: str | None = None
     permission: dict[str, object] | str | None = None
-    skills: _Skills = field(default_factory=_Skills)
     subagent_depth: int | None = field(default=None, name="subagent_depth")
 
 

@@ -1,6 +1,7 @@
 """The agents, models, skills and MCP servers of 2.x."""
 
 import asyncio
+from contextlib import suppress
 from typing import TypeVar
 
 from opencode_rx.client.api.catalog import Catalog, McpStatus
@@ -17,7 +18,11 @@ from opencode_rx.protocol.frames import Wire
 
 T = TypeVar("T")
 
-_TOOLS_SETTLE = 0.25  # seconds. The server takes in new tools 100 ms after it connects, with no sign.
+# These are in seconds.
+_TOOLS_WITHIN = 10
+_STALE_TOOLS_FOR = 1
+_TOOLS_POLL = 0.01
+_TOOLS_WITHOUT_PLUGIN = 0.25
 
 
 class _Cost(Wire):
@@ -58,6 +63,17 @@ class _McpServer(Wire):
     status: McpStatus
 
 
+class _Tools(Wire):
+    """What our plugin says of the server's list of tools."""
+
+    builds: int  # how often the server has put the list together
+    servers: list[str]  # the MCP servers that have tools in it
+
+
+class _PluginAnswer(Wire):
+    output: _Tools
+
+
 class V2Catalog(Catalog):
     async def load(self) -> None:
         """There is nothing to wait for: 2.x loads again what an abort has interrupted."""
@@ -92,7 +108,28 @@ class V2Catalog(Catalog):
     async def add_mcp(self, name: str, server: Mcp) -> None:
         config = {**mcp.config(server), "codemode": False}  # each tool is offered by itself, as on 1.x
         await self._http.request("PUT", f"/api/experimental/mcp/{segment(name)}", {"config": config})
-        await asyncio.sleep(_TOOLS_SETTLE)
+
+    async def until_offered(self, name: str, *, may_be_stale: bool) -> None:
+        """The server builds its list of tools anew once no MCP server has come or gone for 100 ms.
+
+        It gives no sign of that, so we ask our plugin. Without the plugin, we can only allow it some time.
+        """
+        try:
+            first = latest = await self._tools()
+        except ServerError as error:
+            if error.status is None:
+                raise
+            await asyncio.sleep(_TOOLS_WITHOUT_PLUGIN)
+            return
+        with suppress(TimeoutError):  # the build may have come before we first asked
+            async with asyncio.timeout(_STALE_TOOLS_FOR if name in first.servers else _TOOLS_WITHIN):
+                while latest.builds == first.builds and (may_be_stale or name not in latest.servers):
+                    await asyncio.sleep(_TOOLS_POLL)
+                    latest = await self._tools()
+
+    async def _tools(self) -> _Tools:
+        answer = await self._http.send(_PluginAnswer, "POST", "/api/rpc/opencode-rx/tools", {"input": {}})
+        return answer.output
 
     async def remove_mcp(self, name: str) -> None:
         await self._http.request("DELETE", f"/api/experimental/mcp/{segment(name)}")

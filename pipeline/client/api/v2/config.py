@@ -22,15 +22,8 @@ class V2Config(Config):
         access = self._settings.access(self._folder)
         return {"providers": {self._settings.owner: {"settings": access}}} if access else {}
 
-    async def amendments(self, client: Client) -> dict[str, Any]:
-        settings = self._settings
-        config: dict[str, Any] = {}
-        unlisted = await self._unlisted(client)
-        if unlisted:
-            providers = await data(client.http, list[_Provider], "/api/provider")
-            packages = {provider.id: provider.package for provider in providers}
-            package = packages.get(settings.owner or "") or _COMPATIBLE
-            config["providers"] = {settings.owner: {"package": package, "models": {unlisted: _UNLISTED}}}
-        if settings.skills:
-            config["skills"] = [str(self._folder / "skills")]
-        return config
+    async def _with_model(self, client: Client, id: str) -> dict[str, Any]:
+        owner = self._settings.owner
+        providers = await data(client.http, list[_Provider], "/api/provider")
+        package = next((each.package for each in providers if each.id == owner), None) or _COMPATIBLE
+        return {"providers": {owner: {"package": package, "models": {id: _UNLISTED}}}}

@@ -17,6 +17,7 @@ import { HIDDEN_VARIABLES, overlooked, split } from "./shell.js"
 const LONGEST_TIMEOUT = 2 ** 31 - 1 // milliseconds
 const FILE_ACTIONS = new Map(Object.entries({ read: "read", write: "edit", edit: "edit", apply_patch: "edit" }))
 const PATCHED_PATH = /(?<=^\*\*\* (?:Add File|Update File|Delete File|Move to):).+/gm
+const MOVED_PATH = /(?<=^\*\*\* Move to:).+/gm
 const FORCED_ASKS = /^(\$\{opencode_rx_[0-9a-f]+-\}; )+/
 const FORCED_ASK_RULE = { "${opencode_rx_*-}": "ask" }
 const LISTED_SKILL = /^ *<skill>\n *<name>(.*)<\/name>\n[^]*?<\/skill>\n/gm
@@ -25,6 +26,8 @@ const SESSION_ARGUMENT = "_opencode_session"
 
 const DENIED = "A permission rule denies this command."
 const UNASKABLE = "This command needs approval, which cannot be asked for in this form. Write it more simply."
+const MOVE_DENIED = "A permission rule denies writing the file that this patch moves to."
+const MOVE_UNASKABLE = "This move needs approval. Write it as an Add File and a Delete File."
 const BEATEN = 'This call needs approval, which OpenCode no longer asks for since somebody answered "always".'
 
 export async function OpencodeRx({ client, directory, worktree }) {
@@ -32,6 +35,10 @@ export async function OpencodeRx({ client, directory, worktree }) {
   const forced = new Map() // the arguments that we have changed, by session and call
   const asks = new Map() // the action of each open ask, by session and request
   const always = new Set() // the actions for which somebody has answered "always", which beats an ask rule
+
+  function absolute(name) {
+    return path.resolve(directory, name.trim())
+  }
 
   function judgeFile(rules, action, file) {
     return judge(rules, action, [path.relative(worktree, file)])
@@ -61,7 +68,7 @@ export async function OpencodeRx({ client, directory, worktree }) {
   async function followLinks(session, action, args) {
     const rules = await sessions.rulesInForce(session)
     const stricter = (given) => {
-      const spelled = path.resolve(directory, given.trim())
+      const spelled = absolute(given)
       const file = real(spelled)
       // After a link, the system reads `..` otherwise than OpenCode's check does.
       const kept = given.split("/").includes("..") ? spelled : given
@@ -74,11 +81,23 @@ export async function OpencodeRx({ client, directory, worktree }) {
     if (typeof args.patchText === "string") args.patchText = args.patchText.replace(PATCHED_PATH, stricter)
   }
 
+  /** Refuses a patch that moves a file to where the rules would object. OpenCode judges only the old name. */
+  async function judgeMoves(session, patch) {
+    const targets = patch.match(MOVED_PATH)
+    if (!targets) return
+    const rules = await sessions.rulesInForce(session)
+    const judgeAll = (names) => strictest(names.map((name) => judgeFile(rules, "edit", absolute(name))))
+    const effect = judgeAll(targets)
+    if (effect === "deny") throw new Error(MOVE_DENIED)
+    const others = patch.replace(MOVED_PATH, "").match(PATCHED_PATH) ?? []
+    if (effect === "ask" && judgeAll(others) === "allow") throw new Error(MOVE_UNASKABLE)
+  }
+
   /** Refuses a call that a run's rules ask about, if an "always" would let it through unasked. */
   function refuseIfBeaten(session, action, args) {
     if (!always.has(action)) return
     const files = [args.filePath, ...(args.patchText?.match(PATCHED_PATH) ?? [])].filter(Boolean)
-    const effects = files.map((file) => judgeFile(session.rules, action, path.resolve(directory, file.trim())))
+    const effects = files.map((file) => judgeFile(session.rules, action, absolute(file)))
     const other = String(args.url ?? args.subagent_type ?? args.name ?? "*")
     if (files.length === 0) effects.push(judge(session.rules, action, [other]))
     if (effects.includes("ask")) throw new Error(BEATEN)
@@ -108,6 +127,9 @@ export async function OpencodeRx({ client, directory, worktree }) {
       if (directory !== process.cwd()) {
         const moved = (command) => ({ ...command, template: runningIn(directory, command.template) })
         config.command = mapValues(config.command, moved)
+      }
+      if (settings.skills) {
+        config.skills = { ...config.skills, paths: [...(config.skills?.paths ?? []), settings.skills] }
       }
       // By default an MCP call fails after a minute. It is for a run's `tool_timeout` to decide that.
       if (settings.launched) config.experimental = { mcp_timeout: LONGEST_TIMEOUT, ...config.experimental }
@@ -151,6 +173,7 @@ export async function OpencodeRx({ client, directory, worktree }) {
         if (FILE_ACTIONS.has(tool)) await followLinks(session, FILE_ACTIONS.get(tool), args)
         refuseIfBeaten(session, FILE_ACTIONS.get(tool) ?? tool, args)
       }
+      if (tool === "apply_patch" && typeof args.patchText === "string") await judgeMoves(session, args.patchText)
       if (tool.startsWith("app_")) nameCaller(session, args)
     },
 

@@ -9,6 +9,7 @@ import { OUTSIDE, judge, ruled, strictest } from "./rules.js"
 import { mayShow, readable } from "./search.js"
 import settings from "./settings.js"
 import { HIDDEN_VARIABLES, overlooked } from "./shell.js"
+import { readSkills } from "./skills.js"
 
 // While a run stops background work, its session has a rule with this action.
 const PAUSED = "opencode-rx-paused"
@@ -104,6 +105,18 @@ async function setup(ctx) {
     if (session.permissions?.some((rule) => rule.action === PAUSED)) await sleep(LONGEST_PAUSE)
   }
 
+  /** Lets a client see when the tools of an MCP server have come, which no route of OpenCode's shows. */
+  async function serveToolList() {
+    let builds = 0 // how often OpenCode has put its list of tools together
+    await ctx.tool.transform(() => void (builds += 1))
+    async function tools() {
+      const servers = new Set((await ctx.tool.list()).flatMap((tool) => tool.options?.namespace ?? []))
+      return { builds, servers: [...servers] }
+    }
+    const methods = { tools: { input: { type: "object" }, output: { type: "object" } } }
+    await ctx.rpc.register({ id: "opencode-rx", methods, events: {} }, { tools })
+  }
+
   async function hook(domain, name, callback) {
     await domain.hook(name, async (event) => {
       if (settings.launched || !globalThis[LAUNCHED]) await callback(event)
@@ -120,5 +133,10 @@ async function setup(ctx) {
   await hook(ctx.session, "context", holdIfPaused)
   for (const request of ["context", "compaction", "title"]) {
     await hook(ctx.session, request, ({ options }) => Object.assign(options, settings.sampling))
+  }
+  if (ctx.rpc && ctx.tool.list) await serveToolList() // early releases have neither
+  if (settings.skills) {
+    const skills = readSkills(settings.skills)
+    await ctx.skill.transform((list) => skills.forEach((skill) => list.add(skill)))
   }
 }
