@@ -37,6 +37,7 @@ class Diff(Struct, gc=False):
     status: FileStatus | None = None
     before: str | None = None
     after: str | None = None
+    moved_from: str | None = None  # the old name, in a request to approve a patch that moves the file
 
     @property
     def has_patch(self) -> bool:
@@ -73,6 +74,8 @@ def changes_of(reports: Iterable[Sequence[Diff]]) -> tuple[FileChange, ...]:
         for diff in report:
             if diff.file:
                 by_file.setdefault(diff.file, []).append(diff)
+            if diff.moved_from:
+                by_file.setdefault(diff.moved_from, []).append(Diff(diff.moved_from, status="deleted"))
     diffs = (_combined(by_file[path]) for path in sorted(by_file))
     return tuple(_change(diff) for diff in diffs if diff)
 
@@ -118,6 +121,9 @@ def _change(diff: Diff) -> FileChange:
         return FileChange(diff.file, status, diff.additions, diff.deletions)
     marks = [line[0] for _, _, lines in hunks for line in lines]
     body = "".join(piece for hunk in hunks for piece in _trimmed(*hunk))
+    if diff.moved_from:
+        patch = _move_header(diff.moved_from, diff.file, has_hunks=bool(body)) + body
+        return FileChange(diff.file, "added", marks.count("+"), marks.count("-"), patch)
     modes = "".join(_MODE.findall(diff.patch or "")) or _USUAL_MODES[status or "modified"]
     if not (body or modes):  # 1.x does not say what has changed, which is the file's mode
         return FileChange(diff.file, status, 0, 0)
@@ -198,6 +204,12 @@ def _header(path: str, status: FileStatus | None, modes: str, has_hunks: bool) -
     old = "/dev/null" if status == "added" else old + tab
     new = "/dev/null" if status == "deleted" else new + tab
     return f"{header}--- {old}\n+++ {new}\n"
+
+
+def _move_header(old: str, new: str, has_hunks: bool) -> str:
+    source, target = _quoted(f"a/{old}"), _quoted(f"b/{new}")
+    header = f"diff --git {source} {target}\nrename from {_quoted(old)}\nrename to {_quoted(new)}\n"
+    return f"{header}--- {source}\n+++ {target}\n" if has_hunks else header
 
 
 def _quoted(name: str) -> str:

@@ -12,6 +12,8 @@ from opencode_rx.cli import main
 from opencode_rx.client.launch.launch import attach
 from opencode_rx.client.launch.process import Process
 from opencode_rx.testing import ScriptedModel, Step, offline, tools
+from opencode_rx.testing.tools import ToolCall
+from tests.client.actions import repos
 from tests.client.permissions.test_rules import made, outputs, play, warned
 
 # Lines in which OpenCode finds no command, or only `echo ok`, though each writes a file.
@@ -53,6 +55,39 @@ async def test_each_overlooked_line_is_asked_about_once_and_runs_if_approved(ope
         assert [ask.arguments["command"] for ask in asks(events)] == OVERLOOKED
         assert "opencode_rx" not in repr(events)
     assert "opencode_rx" not in json.dumps(opencode.model.requests[-1].body)
+
+
+PATCH = """*** Begin Patch
+*** Add File: new.txt
++new
+*** Update File: a.txt
+*** Move to: guarded/b.txt
+@@
+-one
++two
+*** End Patch"""
+
+
+async def test_a_patch_that_moves_a_file_is_judged_and_shown_by_both_names(binary, major, tmp_path):
+    """OpenCode offers the tool only to a model with a name like this."""
+    config = {"provider" if major == 1 else "providers": {"scripted": {"models": {"gpt-5": {}}}}}
+    call = ToolCall(("apply_patch", {"patchText": PATCH}), ("patch", {"patchText": PATCH}))
+    repo = repos.make(tmp_path)
+    async with testing.scripted_server(binary, repo, config) as opencode:
+        for rules in {"guarded/*": "deny"}, {"guarded/*": "ask"}, "ask":
+            prompt = opencode.model.script(Step("", call), "Done.")
+            events = await play(opencode.server, prompt, model="gpt-5", permissions={"write": rules})
+            assert repos.files(repo) == repos.FILES
+    [ask] = asks(events)
+    assert set(ask.resources) == {"a.txt", "guarded/b.txt", "new.txt"}
+    changes = [(change.path, change.status) for change in ask.changes]
+    assert changes == [("a.txt", "deleted"), ("guarded/b.txt", "added"), ("new.txt", "added")]
+    repos.git(repo, "apply", input="".join(change.patch or "" for change in ask.changes))
+    assert repos.files(repo).items() - repos.FILES.items() == {
+        ("guarded/b.txt", "two\n"),
+        ("new.txt", "new\n"),
+    }
+    assert not (repo / "a.txt").exists()
 
 
 async def test_a_line_with_a_command_in_it_is_not_asked_about_twice(opencode):

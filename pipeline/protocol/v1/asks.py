@@ -47,6 +47,9 @@ class PermissionAsked(Body):
         key = self.tool.key if self.tool else None
         arguments = self.metadata or session.work.input_of(key) or {}
         patterns = [pattern for pattern in self.patterns if not is_plugin_mark(pattern)]
+        changes = _changes(arguments, session) if self.permission == "edit" else None
+        if "files" in arguments:  # the patterns lack the new name of a file that a patch moves
+            patterns += [change.path for change in changes or () if change.path not in patterns]
         ask = ApprovalRequested(
             session.scope,
             _time_in(self.id, session) or session.time,
@@ -55,7 +58,7 @@ class PermissionAsked(Body):
             resources(self.permission, patterns, arguments),
             arguments,
             session.call_id(key) if key else None,
-            changes=_changes(arguments, session) if self.permission == "edit" else None,
+            changes=changes,
         )
         session.ask(ask, key)
 
@@ -72,7 +75,11 @@ def _changes(metadata: dict[str, Any], session: Session) -> tuple[FileChange, ..
         if path and patch:
             is_new = "\n@@ -0,0 " in patch
             status: Any = _STATUSES.get(text(file, "type") or "", "added" if is_new else "modified")
-            diffs.append(Diff(file=relative(path, session.project_root), patch=patch, status=status))
+            name, target = relative(path, session.project_root), text(file, "movePath")
+            if target and target != path:
+                diffs.append(Diff(relative(target, session.project_root), patch, moved_from=name))
+            else:
+                diffs.append(Diff(name, patch, status=status))
     return changes_of([diffs]) if diffs else None
 
 

@@ -43,17 +43,23 @@ class PermissionAsked(Body):
             resources(self.action, self.resources, arguments),
             arguments,
             session.call_id(key) if key else None,
-            changes=_changes(metadata["files"]) if "files" in metadata else None,
+            changes=_changes(metadata["files"], self.resources) if "files" in metadata else None,
         )
         session.ask(ask, key)
 
 
-def _changes(files: Any) -> tuple[FileChange, ...] | None:
+def _changes(files: Any, paths: tuple[str, ...]) -> tuple[FileChange, ...] | None:
     """Reads what a write would do. A plugin's ask may have other things under the same key."""
     try:
-        return changes_of([convert(files, list[Diff])]) or None
+        diffs = convert(files, list[Diff])
     except ValidationError:
         return None
+    for diff in diffs:  # a moved file goes by its new name, and only its patch's first line has the old one
+        first_line = (diff.patch or "").partition("\n")[0].replace("Index: ", "/", 1)
+        named = max((path for path in paths if first_line.endswith(f"/{path}")), key=len, default=diff.file)
+        if named != diff.file:
+            diff.moved_from = named
+    return changes_of([diffs]) or None
 
 
 @V2.on("permission.replied")
