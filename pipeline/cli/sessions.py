@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from itertools import chain
 
 import click
 from attrs import asdict
@@ -9,6 +10,7 @@ from click.core import ParameterSource
 
 import opencode_rx as oc
 from opencode_rx.cli import tables
+from opencode_rx.cli.cores import on_each_core
 from opencode_rx.cli.storing import store_or_history_option
 from opencode_rx.events.rows import SessionRow
 
@@ -25,11 +27,16 @@ def sessions(context: click.Context, url: str | None, store: str | None, as_json
     """List the root sessions, newest first: of this machine, a server or a store. Times are in UTC."""
     if url and context.get_parameter_source("store") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --url or --store, not both.")
-    rows = oc.History().sessions() if url is None and store is None else _from_elsewhere(url, store)
+    rows = _of_this_machine() if url is None and store is None else _from_elsewhere(url, store)
     if as_json:
         click.echo("".join(f"{_json(row)}\n" for row in rows), nl=False)
     else:
         click.echo(_table(rows) if rows else "There are no sessions.")
+
+
+def _of_this_machine() -> list[SessionRow]:
+    shares = on_each_core(lambda share: oc.History(share=share).sessions())
+    return sorted(chain.from_iterable(shares), key=lambda row: (row.last, row.id), reverse=True)
 
 
 def _from_elsewhere(url: str | None, store: str | None) -> list[SessionRow]:

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC
+from itertools import chain
 from typing import get_args
 
 import click
@@ -49,9 +50,10 @@ def usage(
 
 
 def _of_this_machine(query: SpendQuery) -> list[SpendRow]:
-    from opencode_rx.sources.database.reports import History
+    from opencode_rx.cli.cores import on_each_core
+    from opencode_rx.sources.database.reports import History, joined
 
-    return History().spend(query)
+    return joined(chain.from_iterable(on_each_core(lambda share: History(share=share).spend(query))))
 
 
 def _of_store(url: str, query: SpendQuery) -> list[SpendRow]:

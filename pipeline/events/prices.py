@@ -4,7 +4,8 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -14,16 +15,19 @@ from attrs import Attribute, Factory, evolve, field, frozen
 from attrs.validators import optional
 
 from opencode_rx.errors import OptionError
-from opencode_rx.events.types import UsageEvent
-from opencode_rx.events.usage import Usage
+from opencode_rx.events.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelInfo, ModelPrice
+
+    from opencode_rx.events.types import UsageEvent
 
 _log = logging.getLogger("opencode_rx")
 _GOV = "us-gov"  # starts the names of GovCloud's regions, and its ids for models
 _GOV_ID = re.compile(r"(^|/)(us-gov\.|arn:aws-us-gov:)")
 _ANY_REGION = "*"
+_LISTED = "input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "requests_kcount"
+_QUARTER_HOUR = 900_000  # no listed rate holds for less
 
 
 def _dollars(_: object, rate: "Attribute[Any]", value: object) -> None:
@@ -101,7 +105,7 @@ class Prices:
     region: str | None = field(factory=lambda: os.environ.get("AWS_REGION"), kw_only=True)
     _missed: set[str] = field(default=Factory(set), init=False, eq=False, repr=False)
 
-    def __call__(self, call: UsageEvent) -> UsageEvent:
+    def __call__(self, call: "UsageEvent") -> "UsageEvent":
         """Returns the call with an estimate as its cost, or as it is if it needs none or there is none."""
         if call.usage.cost_usd and not self.prefer:
             return call
@@ -114,7 +118,7 @@ class Prices:
         """Returns what one call of `provider/model` cost at that time in dollars, or None if unknown."""
         if not model or usage.input_tokens is None or usage.output_tokens is None:
             return None
-        rate = self._rate(model.lower(), usage, time)
+        rate = self._rate(model.lower(), usage.input_tokens, time)
         if rate:
             return rate.cost(usage)
         if self.table and not usage.cost_usd and model not in self._missed:
@@ -122,7 +126,21 @@ class Prices:
             _log.warning("The table of prices has no rate for %r, so its cost is unknown.", model)
         return None
 
-    def _rate(self, model: str, usage: Usage, time: int | None) -> Rate | None:
+    def estimate_alike(
+        self, model: str, total: Usage, sizes: Sequence[int], first: int, last: int
+    ) -> float | None:
+        """Returns what some calls cost together, or None unless they all have the same rate.
+
+        `sizes` has the input tokens of each call, and `first` and `last` are their earliest and latest times.
+        """
+        times = [*range(first, last, _QUARTER_HOUR), last]
+        extremes = min(sizes), max(sizes)
+        rate, *others = [self._rate(model.lower(), size, time) for size in extremes for time in times]
+        if rate is None or any(other is not rate for other in others):
+            return None
+        return rate.cost(total) + (len(sizes) - 1) * rate.cost(NO_USAGE)  # which is the fee for a request
+
+    def _rate(self, model: str, size: int, time: int | None) -> Rate | None:
         provider, _, id = model.partition("/")
         rates, region = self._rates(provider, id), (self.region or "").lower()
         # GovCloud costs more than the commercial list, which is all that genai-prices has for it.
@@ -133,7 +151,7 @@ class Prices:
             return rate
         if region.startswith(_GOV) and re.search("bedrock|amazon|aws", provider):
             return rates.get(region)
-        return rates.get(region) or rates.get(_ANY_REGION) or _listed_rate(provider, id, usage, time)
+        return rates.get(region) or rates.get(_ANY_REGION) or _listed_rate(provider, id, size, time)
 
     def _rates(self, provider: str, id: str) -> Mapping[str, Rate]:
         return self.table.get(f"{provider}/{id}") or self.table.get(id) or {}
@@ -173,27 +191,41 @@ class _ListedRate(Rate):
         return self.request + Rate.cost(self, usage)
 
 
-def _listed_rate(provider: str, id: str, usage: Usage, time: int | None) -> Rate | None:
+def _listed_rate(provider: str, name: str, size: int, time: int | None) -> Rate | None:
     """Returns the rate that genai-prices lists for a call of this size at this time.
 
     We take the rate and do the sum ourselves, because its own takes twenty times as long, and a
     history has tens of thousands of calls.
     """
-    model = _listed_model(provider, id) if _has_list() else None
+    model = _listed_model(provider, name) if _has_list() else None
     if model is None:
         return None
     try:
         listed = model.get_prices(datetime.fromtimestamp(time / 1000, UTC) if time else datetime.now(UTC))
     except (ValueError, OverflowError, OSError):  # a time that no calendar has
         return None
-    size = usage.input_tokens or 0
-    return _ListedRate(
-        _tier(listed.input_mtok, size) or 0,
-        _tier(listed.output_mtok, size) or 0,
-        _tier(listed.cache_read_mtok, size),
-        _tier(listed.cache_write_mtok, size),
-        (_tier(listed.requests_kcount, size) or 0) / 1000,
-    )
+    if id(listed) not in _tariffs:
+        _tariffs[id(listed)] = _Tariff(listed)
+    return _tariffs[id(listed)].rate(size)
+
+
+class _Tariff:
+    """One entry of the public list, as a rate for each size of prompt."""
+
+    def __init__(self, listed: "ModelPrice") -> None:
+        self._listed = listed  # so that no other object gets its id
+        prices = [getattr(listed, name) for name in _LISTED]
+        self._starts = sorted({tier.start for price in prices for tier in getattr(price, "tiers", ())})
+        self._rates = []
+        for size in [0, *(start + 1 for start in self._starts)]:
+            input, output, read, write, requests = (_tier(price, size) for price in prices)
+            self._rates.append(_ListedRate(input or 0, output or 0, read, write, (requests or 0) / 1000))
+
+    def rate(self, size: int) -> Rate:
+        return self._rates[bisect_left(self._starts, size)]
+
+
+_tariffs: dict[int, _Tariff] = {}  # by the id of the entry, which cannot be hashed
 
 
 def _tier(price: Any, input_tokens: int) -> float | None:

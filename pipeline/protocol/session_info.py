@@ -1,7 +1,6 @@
 """A stored session's description, in words that fit both versions."""
 
-from attrs import frozen
-
+from opencode_rx.events.frozen import frozen
 from opencode_rx.events.usage import Usage
 
 

@@ -1,6 +1,23 @@
 """Groups stored sessions into trees."""
 
+from typing import NamedTuple
+from zlib import crc32
+
 from opencode_rx.protocol.session_info import Info
+
+
+class Share(NamedTuple):
+    """One of `of` parts of all the trees. A tree is in the same part for every process, at any time."""
+
+    number: int = 0
+    of: int = 1
+
+    def has(self, root: str) -> bool:
+        """Tells whether the tree of this root session is in the share."""
+        return crc32(root.encode()) % self.of == self.number
+
+
+WHOLE = Share()
 
 
 def trees(sessions: list[Info]) -> dict[str, list[Info]]:

@@ -63,6 +63,18 @@ def join_steps(path):
     )
 
 
+def as_migrated(path):
+    """Joins the steps of sessions from before 1.x had totals, which it then made from their messages."""
+    join_steps(path)
+    for column, field in (("tokens_input", "input"), ("tokens_cache_read", "cache.read")):
+        tokens = f"total(json_extract(data, '$.tokens.{field}'))"
+        execute(
+            path,
+            f"UPDATE session SET {column} = (SELECT {tokens} FROM message WHERE session_id = session.id)",
+        )
+    execute(path, "UPDATE session SET version = '1.2.6'")
+
+
 def as_an_early_release(path):
     """Rewrites a database of 1.x to have one message a turn, with no reasons for finishing and no totals."""
     join_steps(path)

@@ -19,7 +19,7 @@ from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.tracker.sessions import Tracker
 from opencode_rx.protocol.tracker.turn import STRANDED
 from opencode_rx.sources.database.connection import LATE_WRITE, Database, now
-from opencode_rx.sources.trees import trees
+from opencode_rx.sources.trees import WHOLE, Share, trees
 
 Progress = Callable[[int, int], object]
 """Is told how many session trees have been read, and how many there are to read."""
@@ -53,12 +53,21 @@ class _TreePosition:
 class Playback:
     """One reader's progress through a database. The mapping drops whatever it is given twice."""
 
-    def __init__(self, database: Database, since: int, root: str | None, origin: str, follows: bool) -> None:
+    def __init__(
+        self,
+        database: Database,
+        since: int,
+        root: str | None,
+        origin: str,
+        follows: bool,
+        share: Share = WHOLE,
+    ) -> None:
         self._database = database
         self._since = since
         self._root = root
         self._origin = origin
         self._follows = follows
+        self._share = share
         self._positions: dict[str, _TreePosition] = {}
         self._titles: dict[str, str | None] = {}  # a rename on 1.x changes no time
         self._revision: int | None = None
@@ -87,7 +96,7 @@ class Playback:
             sessions = self._database.tree(self._root) if self._root else self._database.sessions()
         if self._root and not sessions and previous is None:
             raise OptionError(f"There is no session {self._root} in {self._database.path}.")
-        written = {root: _written(tree) for root, tree in trees(sessions).items()}
+        written = {root: _written(tree) for root, tree in trees(sessions).items() if self._share.has(root)}
         self._positions = {root: position for root, position in self._positions.items() if root in written}
         titles = {session.id: session.title for session in sessions}
         renamed = {id for id, title in self._titles.items() if titles.get(id) != title}

@@ -13,11 +13,12 @@ from opencode_rx.protocol.tracker.call import CUT_OFF
 from opencode_rx.protocol.tracker.turn import TRUNCATED
 from opencode_rx.sources.database.connection import Database
 from opencode_rx.sources.database.playback import Playback, ending_frames
+from opencode_rx.sources.trees import Share
 
 
-def played_calls(database: Database, since: int) -> Iterator[UsageEvent]:
+def played_calls(database: Database, since: int, share: Share) -> Iterator[UsageEvent]:
     """Plays the turns that reach `since`, and yields their model calls."""
-    for frames in Playback(database, since, root=None, origin="", follows=False).changes():
+    for frames in Playback(database, since, root=None, origin="", follows=False, share=share).changes():
         yield from (event for event in _events(frames) if isinstance(event, UsageEvent))
 
 

@@ -5,8 +5,8 @@ spend that each message records, by the same rules as the mapping.
 """
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
 from threading import Lock
@@ -19,7 +19,7 @@ from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.session_info import Info
 from opencode_rx.sources.database.connection import LATE_WRITE, Database, StrPath, locate, machine_name, now
 from opencode_rx.sources.database.spend import Batch, Period
-from opencode_rx.sources.trees import trees
+from opencode_rx.sources.trees import WHOLE, Share, trees
 
 if TYPE_CHECKING:
     from opencode_rx.events.prices import Prices
@@ -31,15 +31,19 @@ class History:
     """Reports on OpenCode's own database, which is found as `from_history` finds it.
 
     A report blocks while it reads, so on an event loop use `asyncio.to_thread`. The object remembers
-    each session's sums, so a later report reads only the sessions that have changed.
+    each session's sums, so a later report reads only the sessions that have changed. Processes that divide
+    a report between them each give their `share`.
 
         for row in History().spend(SpendQuery(by=("model",))):
             print(row.group["model"], row.usage.cost_usd)
     """
 
-    def __init__(self, path: StrPath | None = None, origin: str | None = None) -> None:
+    def __init__(
+        self, path: StrPath | None = None, origin: str | None = None, *, share: Share = WHOLE
+    ) -> None:
         self.path = locate(path)
         self.origin = machine_name() if origin is None else origin
+        self._share = share
         self._sums: dict[Info, list[Batch]] = {}  # any write to a session changes its `Info`
         self._lock = Lock()
 
@@ -59,18 +63,13 @@ class History:
         """Returns the sums of the model calls that the query selects, sorted by group."""
         day = _days(query)
         batches = self._played(query) if "subagent" in query.by else self._summed(query, day)
-        usages, counts = defaultdict(list), Counter[tuple[str | None, ...]]()
+        rows = []
         for root, task_id, batch in batches:
             if query.covers(batch.first):
                 facts = {"day": day(batch.first), "model": batch.model, "subagent": task_id}
                 facts |= {"project": root.directory, "origin": self.origin, "session": root.id}
-                group = tuple([facts[name] for name in query.by])
-                usages[group].append(batch.usage)
-                counts[group] += batch.count
-        return [
-            SpendRow(dict(zip(query.by, group, strict=True)), counts[group], Usage.total(usages[group]))
-            for group in sorted(usages, key=lambda group: [part or "" for part in group])
-        ]
+                rows.append(SpendRow({name: facts[name] for name in query.by}, batch.count, batch.usage))
+        return joined(rows)
 
     def _row(self, database: Database, tree: list[Info], day: Period) -> SessionRow:
         root, last = tree[0], max(session.updated for session in tree)
@@ -97,7 +96,7 @@ class History:
         with self._open() as database:
             with database.reading():
                 sessions: dict[str | None, Info] = {session.id: session for session in database.sessions()}
-            for call in played_calls(database, query.since or 0):
+            for call in played_calls(database, query.since or 0, self._share):
                 if call.root_session_id in sessions:  # else it began after we did
                     batch = Batch(call.time or 0, call.time or 0, call.model, 1, call.usage)
                     yield sessions[call.root_session_id], call.subagent_task_id, batch
@@ -107,7 +106,7 @@ class History:
         sessions = database.sessions()
         if self._sums:
             self._sums = {session: self._sums[session] for session in sessions if session in self._sums}
-        return list(trees(sessions).values())
+        return [tree for root, tree in trees(sessions).items() if self._share.has(root)]
 
     def _batches(self, database: Database, sessions: list[Info], period: Period) -> Iterator[Batch]:
         """Yields the sessions' sums, none of which spans two stretches of `period`."""
@@ -120,11 +119,8 @@ class History:
             yield from batches
 
     def _priced(self, batch: Batch) -> Batch:
-        """Estimates an unknown cost, call by call, since a rate can depend on a call's size and time."""
-        model = batch.model
-        if model and not batch.usage.cost_usd and self._prices.estimate(model, batch.usage) is not None:
-            cost = sum(self._prices.estimate(model, usage, time) or 0 for time, usage in batch.each())
-            batch.usage = evolve(batch.usage, cost_usd=cost, complete=True)
+        if batch.model and not batch.usage.cost_usd:
+            batch.price(self._prices)
         batch.calls = ()
         return batch
 
@@ -142,7 +138,19 @@ class History:
                 import logging  # slow to import, for so rare a need
 
                 log = logging.getLogger("opencode_rx")
-                log.warning("%s Rows skipped in all: %d.", database.skipped[0], len(database.skipped))
+                log.warning("%s Rows skipped: %d.", database.skipped[0], len(database.skipped))
+
+
+def joined(rows: Iterable[SpendRow]) -> list[SpendRow]:
+    """Adds up the rows of each group, and sorts the groups."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row.group.values())].append(row)
+    ordered = [groups[group] for group in sorted(groups, key=lambda group: [part or "" for part in group])]
+    return [
+        SpendRow(alike[0].group, sum(row.calls for row in alike), Usage.total(row.usage for row in alike))
+        for alike in ordered
+    ]
 
 
 def _days(query: SpendQuery) -> Callable[[int], str | None]:

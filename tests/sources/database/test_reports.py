@@ -9,10 +9,22 @@ from attrs import astuple
 import opencode_rx as oc
 from benchmarks.database import generate
 from opencode_rx.events.rows import SpendQuery
+from opencode_rx.sources.database.reports import joined
+from opencode_rx.sources.trees import Share
 from tests.recorded import of
-from tests.sources.support import as_an_early_release, drop_1x, events_of, execute, join_steps, restore, spent
+from tests.sources.support import (
+    as_an_early_release,
+    as_migrated,
+    drop_1x,
+    events_of,
+    execute,
+    join_steps,
+    restore,
+    spent,
+)
 
 NEPAL = timezone(timedelta(hours=5, minutes=45))
+OLDER = {"joined": join_steps, "migrated": as_migrated, "early": as_an_early_release}
 
 
 def figures(usage):
@@ -21,7 +33,7 @@ def figures(usage):
 
 @pytest.fixture(
     scope="module",
-    params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap", "joined", "early", "copies"],
+    params=["1.19.5", "2.2.5", "both", 1, 2, "unpriced", "overlap", "joined", "migrated", "early", "copies"],
 )
 def played(request, tmp_path_factory):
     """A database, and all its events."""
@@ -32,9 +44,9 @@ def played(request, tmp_path_factory):
     elif kind == "copies":
         path = restore("both", folder)
         drop_1x(path)
-    elif kind in ("joined", "early"):
+    elif kind in OLDER:
         path = restore("1.19.5", folder)
-        (join_steps if kind == "joined" else as_an_early_release)(path)
+        OLDER[kind](path)
     else:
         generate(path, 2 if kind == 2 else 1, calls=300, output=10)
     for table in ("message", "part"):
@@ -96,3 +108,20 @@ def test_a_later_report_reads_the_sessions_that_changed_and_no_others(tmp_path):
     assert row.usage.cost_usd == pytest.approx(
         truth["cost"] + changed.usage.cost_usd - deleted.usage.cost_usd
     )
+
+
+def test_the_shares_of_a_report_add_up_to_the_whole(played):
+    path, _ = played
+    whole, shares = oc.History(path), [oc.History(path, share=Share(number, 3)) for number in range(3)]
+    assert {row for share in shares for row in share.sessions()} == set(whole.sessions())
+    for query in SpendQuery(by=("session",)), SpendQuery(by=("session", "subagent")):
+        assert joined(row for share in shares for row in share.spend(query)) == whole.spend(query)
+
+
+def test_unpriced_calls_on_both_sides_of_a_price_tier_each_get_their_own_rate(tmp_path):
+    generate(path := tmp_path / "opencode.db", 1, calls=100, output=10)
+    larger = "'$.cost', 0, '$.tokens.input', 100 * json_extract(data, '$.tokens.input')"
+    for table in ("message", "part"):
+        execute(path, f"UPDATE {table} SET data = json_replace(data, {larger})")
+    (row,) = oc.History(path).spend(SpendQuery(by=()))
+    assert astuple(row.usage) == figures(spent(events_of(oc.from_history(path))))

@@ -1,7 +1,6 @@
 """The tables of 1.x: a row for each session, each message and each part of a message."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -29,9 +28,13 @@ _LAST_MESSAGE = f"{_MESSAGES} DESC, id DESC LIMIT 1"
 _STEPS = """
     SELECT CAST(data AS BLOB), id FROM part
     WHERE message_id = (SELECT id FROM message WHERE session_id = ? AND rowid = ?)
-    AND instr(CAST(data AS BLOB), CAST('"step-finish"' AS BLOB))
+    AND instr(substr(CAST(data AS BLOB), 1, 4096), CAST('"step-finish"' AS BLOB))
 """
-_TOTAL = "SELECT tokens_input + tokens_cache_read FROM session WHERE id = ?"
+# Totals came shortly before 1.15. For the sessions that were there by then, they were made from the messages.
+_TOTAL_OF_PARTS = """
+    SELECT tokens_input + tokens_cache_read FROM session
+    WHERE id = ? AND NOT (version GLOB '0.*' OR version GLOB '1.[0-9].*' OR version GLOB '1.1[0-4].*')
+"""
 
 
 class _Error(Struct):
@@ -75,7 +78,7 @@ class V1Tables(Tables):
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)
-        self._has_totals = {"tokens_input", "tokens_cache_read"} <= rows.columns("session")
+        self._has_totals = {"tokens_input", "tokens_cache_read", "version"} <= rows.columns("session")
 
     def sessions(self, condition: str, *values: str) -> list[Info]:
         rows = self._rows.execute(_SESSIONS.format(condition), values)
@@ -90,18 +93,17 @@ class V1Tables(Tables):
         return read_turns(self._rows, session, start)
 
     def spend(self, session: Info, period: Period) -> list[Batch]:
-        alike: dict[tuple[str | None, str | None, bool, Hashable], list[_Outline]] = defaultdict(list)
+        alike: dict[tuple[str | None, str | None, bool, bool, bool], list[_Outline]] = defaultdict(list)
         for step in self._steps(session):
             tokens = step.tokens
             counted = tokens.input > 0 or tokens.output > 0
             if counted or step.reached_the_model:
                 overlap = tokens.reasoning > 0 and tokens.overlaps()
-                kind = period(step.time.completed or step.time.created), counted, not step.cost
-                alike[step.provider, step.model, overlap, kind].append(step)
-        return [
-            Batch.of(calls, f"{provider}/{model}" if provider and model else None, overlap)
-            for (provider, model, overlap, _), calls in alike.items()
-        ]
+                alike[step.provider, step.model, overlap, counted, not step.cost].append(step)
+        batches = []
+        for (provider, model, overlap, *_), calls in alike.items():
+            batches += Batch.of(calls, f"{provider}/{model}" if provider and model else None, period, overlap)
+        return batches
 
     def last_step(self, session: Info) -> tuple[int, bool] | None:
         for message, _ in self._rows.decoded(_OUTLINE, _LAST_MESSAGE, session.id, session.created):
@@ -112,16 +114,15 @@ class V1Tables(Tables):
         """Returns the session's assistant messages, with one that holds several steps split into those.
 
         Such a message has the tokens of its last step alone, and only its parts have them all. Parts are
-        most of the file, so we read them on two signs only. A message with no `finish` may be from an early
-        release, which ran a whole turn in one message. And a session's total, where there is one, is summed
-        from the parts, so it shows when a later release has put a second step in a message.
+        most of the file, so we do without them where the session's total shows that nothing is lacking.
         """
         messages = self._rows.decoded(_OUTLINE, _MESSAGES, session.id, session.created)
+        total = self._rows.execute(_TOTAL_OF_PARTS, (session.id,)).fetchone() if self._has_totals else None
         taken = sum([message.tokens.input + message.tokens.cache.read for message, _ in messages])
-        falls_short = taken < self._total_taken(session)
+        lack_nothing = total is not None and taken >= total[0]
         steps = []
         for message, rowid in messages:
-            if message.finish and not falls_short:
+            if message.finish and lack_nothing:
                 steps.append(message)
             elif message.role == "assistant":
                 steps += self._split(message, session, rowid) or [message]
@@ -134,8 +135,3 @@ class V1Tables(Tables):
             for part, _ in self._rows.decoded(_PART, _STEPS, session.id, rowid)
             if part.type == "step-finish"
         ]
-
-    def _total_taken(self, session: Info) -> int:
-        """Returns the session's own count of its input tokens, or 0 in a file that has none."""
-        row = self._rows.execute(_TOTAL, (session.id,)).fetchone() if self._has_totals else None
-        return int(row[0]) if row else 0

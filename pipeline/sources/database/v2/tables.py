@@ -1,7 +1,6 @@
 """The tables of 2.x: a row for each session, and one for each message with all its content."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from msgspec import Raw, Struct, field
@@ -93,20 +92,18 @@ class V2Tables(Tables):
         return read_turns(self._rows, self._own_messages, session, start)
 
     def spend(self, session: Info, period: Period) -> list[Batch]:
-        alike: dict[tuple[_Model | None, Hashable, bool, bool], list[_Outline]] = defaultdict(list)
+        alike: dict[tuple[_Model | None, bool, bool], list[_Outline]] = defaultdict(list)
         ends = []
         query = f"{self._select} AND +type IN ('assistant', 'compaction', 'idle') ORDER BY seq"
         for message, is_idle in self._rows.decoded(_OUTLINE, query, session.id, session.created):
-            time, tokens = message.time.completed or message.time.created, message.tokens
-            counted = tokens.input > 0 or tokens.output > 0
+            counted = message.tokens.input > 0 or message.tokens.output > 0
             if is_idle:
-                ends.append(time)
+                ends.append(message.time.completed or message.time.created)
             elif counted or not message.was_refused:
-                alike[message.model, period(time), counted, not message.cost].append(message)
-        batches = [
-            Batch.of(calls, f"{model.provider}/{model.id}" if model else None)
-            for (model, *_), calls in alike.items()
-        ]
+                alike[message.model, counted, not message.cost].append(message)
+        batches = []
+        for (model, *_), calls in alike.items():
+            batches += Batch.of(calls, f"{model.provider}/{model.id}" if model else None, period)
         # The call that wrote the title is only in the session's total. It is billed to the first turn.
         known = Usage.total([batch.usage for batch in batches])
         if session.total and session.total.tokens > known.tokens:

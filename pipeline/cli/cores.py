@@ -1,0 +1,68 @@
+"""Spreads a command's work on this machine's history over its cores, with a process for each.
+
+It forks, since a new interpreter would take as long to start as a report takes to make. That is safe only
+on Linux, in a process with one thread and no open database. Anywhere else the work is done in one piece.
+"""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import BinaryIO, NoReturn, TypeVar
+
+from opencode_rx.errors import Error
+from opencode_rx.sources.trees import Share
+
+T = TypeVar("T")
+
+_MOST = 4  # each process repeats some of the work, such as listing the sessions
+
+
+def on_each_core(work: Callable[[Share], T]) -> list[T]:
+    """Returns what `work` gives for each share of the sessions, or raises what it raised for one."""
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    count = min(len(os.sched_getaffinity(0)), _MOST) if can_fork else 1
+    gc.freeze()  # or a collection would make each process copy the memory that they share
+    with ExitStack() as children:
+        answers = [_fork(work, Share(index, count), children) for index in range(1, count)]
+        return [work(Share(0, count)), *map(_result, answers)]
+
+
+def _fork(work: Callable[[Share], object], share: Share, children: ExitStack) -> BinaryIO:
+    """Starts a process that lives until `children` is closed, and returns the pipe that it answers on."""
+    reading, writing = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        os.close(reading)
+        _answer(work, share, writing)
+    os.close(writing)
+    children.callback(os.waitpid, pid, 0)
+    children.callback(os.kill, pid, signal.SIGKILL)
+    return children.enter_context(open(reading, "rb"))
+
+
+def _answer(work: Callable[[Share], object], share: Share, pipe: int) -> NoReturn:
+    """Sends the result or the error, and leaves without running any of the parent's clean-up."""
+    try:
+        try:
+            outcome = work(share)
+        except Exception as error:
+            outcome = error
+        with open(pipe, "wb") as answer:
+            pickle.dump(outcome, answer)
+    finally:
+        os._exit(0)
+
+
+def _result(answer: BinaryIO) -> T:  # type: ignore[type-var]
+    try:
+        outcome: T | Exception = pickle.load(answer)
+    except (EOFError, pickle.UnpicklingError):
+        raise Error("A process that did a share of the work was killed.") from None
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

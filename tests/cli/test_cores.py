@@ -1,0 +1,43 @@
+"""Each test is a program of its own, since a process with threads, such as this one, does not fork."""
+
+import sys
+
+import pytest
+
+from tests.programs import execute
+
+pytestmark = pytest.mark.slow
+
+PROGRAM = """
+import os
+import signal
+
+from opencode_rx.cli.cores import on_each_core
+from opencode_rx.errors import FormatError
+
+os.sched_getaffinity = lambda _: range(3)
+
+def fail():
+    raise FormatError("Unreadable")
+
+results = on_each_core(lambda share: {})
+print(sorted(results))
+"""
+
+
+async def on_three_cores(work):
+    return await execute(sys.executable, "-c", PROGRAM.format(work))
+
+
+async def test_each_share_is_worked_once_and_what_follows_runs_once():
+    assert (await on_three_cores("tuple(share)")).out == "[(0, 3), (1, 3), (2, 3)]\n"
+
+
+async def test_the_error_of_any_share_is_raised_and_stops_the_others():
+    done = await on_three_cores("[int, fail, signal.pause][share.number]()")
+    assert done.status == 1 and done.err.endswith("FormatError: Unreadable\n")
+
+
+async def test_a_share_that_is_killed_is_an_error_and_not_a_smaller_sum():
+    done = await on_three_cores("share.number and os.kill(os.getpid(), signal.SIGKILL)")
+    assert (done.status, done.out) == (1, "") and "was killed" in done.err
