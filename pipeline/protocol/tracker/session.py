@@ -49,7 +49,8 @@ class Session(Lifecycle):
         if id in self.seen and id not in waiting:  # on 2.x, a manual compaction has the id of its request
             return None
         work.end_deferred_steps()
-        if self.turn and (self.turn.admits_no_step or (prompt_id in waiting and self.has_stranded_step)):
+        turn = self.turn
+        if turn and (not turn.admits_step(prompt_id) or (prompt_id in waiting and self.has_stranded_step)):
             self.conclude()
         joined_late = not (self.seen or self._in_first_turn)
         self._turn_for(id, prompt_id).step_began(id)

@@ -138,14 +138,17 @@ class Node(Outlet):
         return has_its_title and bool(task.prompt) and f"\n{self.brief}".endswith(f"\n{task.prompt}")
 
     def _join(self, parent: Self) -> None:
+        """Makes the session a child, unless it is in a turn that it began as a root.
+
+        A stream that starts inside a subagent's work names the parent only later. That turn's start has gone
+        out as a root's by then, so it must also end as one, with a result of its own.
+        """
         line = parent.lineage()
-        if self in line or len(line) >= _DEPTH_LIMIT:
+        if self._is_working or self in line or len(line) >= _DEPTH_LIMIT:
             return
         self.parent = parent
         self.scope = Scope(self.id, parent.scope.root_session_id, None, self.scope.origin)
         parent._unlinked[self] = None
-        if self._is_working:
-            parent.running[self.id] = self
 
     def _assign(self, parent: Self, task_id: str | None) -> None:
         """Stamps the child's events with the call that runs it. None says that the call is not known yet."""

@@ -202,10 +202,13 @@ class Turn:
         """Rule (c)."""
         return self._ticks >= IDLE_TICKS
 
-    @property
-    def admits_no_step(self) -> bool:
-        """Whether a step that begins now must belong to the next turn."""
-        return self.is_announced or (self._server is _Server.IDLE and self.error is not None)
+    def admits_step(self, prompt_id: str | None) -> bool:
+        """Whether a step that begins now, in answer to this prompt, can belong to the turn."""
+        if self.is_announced:
+            return False
+        if prompt_id == self.id and not self.last_step:  # we missed the step's start, and this is its end
+            return True
+        return self._server is _Server.BUSY or self.error is None
 
     def ending(self, *, step_is_open: bool) -> Ending:
         """Rules 1 to 4: how the turn ended, given that it has."""

@@ -216,6 +216,12 @@ class ToolProgress(OfCall, kw_only=True):
 
     def apply(self, session: Session) -> None:
         call = session.work.calls.get((self.assistant_message_id, self.id))
+        if self.kin() and not (
+            call and call.use
+        ):  # the stream began after the call did, but before its child
+            call = self.call(session, "subagent")
+            if call:
+                call.called({}, session.time, task({}), "subagent")
         if call:
             self.note_progress(session, call)
 
