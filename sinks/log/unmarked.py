@@ -42,11 +42,10 @@ class Survey:
         return marks
 
 
-def as_named_today(event: ev.Event) -> ev.Event:
-    """Gives an old event the id that a reader now gives to the same fact."""
-    if isinstance(event, ev.UsageEvent) and event.purpose == "title":
-        return evolve(event, call_id=f"{event.session_id}:title")
-    return event
+def as_named_today(events: Sequence[ev.Event]) -> list[ev.Event]:
+    """Returns those of the old events that a reader now gives another id, each with that id."""
+    titles = [event for event in events if isinstance(event, ev.UsageEvent) and event.purpose == "title"]
+    return [evolve(call, call_id=f"{call.session_id}:title") for call in titles]
 
 
 class UnmarkedTurns:

@@ -104,8 +104,9 @@ class Writer:
         finder, survey = FactFinder(), Survey()
         async with aclosing(self._store.pages(self._stream)) as pages:
             async for page in pages:
-                events = [as_named_today(entry.event) for entry in page]
-                await self._commit(partial(_mark, finder.facts(events), survey.turns(events)))
+                events = [entry.event for entry in page]
+                facts = finder.facts(events + as_named_today(events))
+                await self._commit(partial(_mark, facts, survey.turns(events)))
         await self._commit(partial(_mark, (), {_MARKED: str(survey.last_time)}))
         return survey.last_time
 

@@ -57,3 +57,12 @@ async def test_it_is_read_only_once(major, monkeypatch):
             patch.setattr(store, "pages", None)
             await sinks.Log(store, "s").write(events)
         assert await store.head("s") == before
+
+
+async def test_a_copy_of_what_it_holds_adds_nothing(major):
+    events = events_of(STORY.record(major).frames)
+    title = oc.UsageEvent(events[-1].scope, events[-1].time, "id", "title", None, oc.Usage(1, 1))
+    old = as_released([*events, title])
+    async with stores.Memory() as store:
+        await store.append("s", old)
+        assert await written(store, old) == old
