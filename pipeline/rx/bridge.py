@@ -18,11 +18,14 @@ from reactivex.scheduler.eventloop import AsyncIOThreadSafeScheduler
 
 from opencode_rx.errors import Error, OptionError, SlowConsumerError
 from opencode_rx.events.deltas import merged
+from opencode_rx.events.types import TextDelta, Thinking
 
 T = TypeVar("T")
 
 BUFFER_LIMIT = 200_000
 _ROOMY = 2048  # a source that can wait does so above this backlog
+_FREE_DELTAS = 16_384  # these do not count towards it: they are small, and a log merges many into one
+_DELTAS = {TextDelta, Thinking}
 _tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks weakly
 
 
@@ -38,6 +41,7 @@ class Buffer(Generic[T]):
         self._limit = limit
         self._on_overflow = on_overflow
         self._items: list[T] = []
+        self._counted = self._deltas = 0  # how many of the items `room` has looked at, and the deltas in them
         self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
         self._filled = asyncio.Event()
@@ -60,7 +64,7 @@ class Buffer(Generic[T]):
     def _squeeze(self) -> None:
         if self.closed or len(self._items) <= self._limit:
             return
-        self._items = merged(self._items)
+        self._replace(merged(self._items))
         if len(self._items) > self._limit // 2:
             error = SlowConsumerError(
                 f"A consumer fell {len(self._items):,} events behind a live source, which cannot wait. "
@@ -68,7 +72,7 @@ class Buffer(Generic[T]):
             )
             self.close(error)
             if self._on_overflow:
-                self._items = []
+                self._replace([])
                 self._on_overflow(error)
 
     def close(self, error: Exception | None = None) -> None:
@@ -87,15 +91,25 @@ class Buffer(Generic[T]):
             await self._filled.wait()
         if not self._items and self._error:
             raise self._error
-        items, self._items = self._items, []
+        items = self._items
+        self._replace([])
         self._emptied.set()
         return items
 
     async def room(self) -> None:
         """Waits until the backlog is small."""
-        while len(self._items) > self.roomy and not self.closed:
+        while len(self._items) > self.roomy and self._weight() > self.roomy and not self.closed:
             self._emptied.clear()
             await self._emptied.wait()
+
+    def _weight(self) -> int:
+        """Returns the size of the backlog, less the deltas that do not count."""
+        self._deltas += sum(map(_DELTAS.__contains__, map(type, self._items[self._counted :])))
+        self._counted = len(self._items)
+        return self._counted - min(self._deltas, _FREE_DELTAS, self._limit // 4)
+
+    def _replace(self, items: list[T]) -> None:
+        self._items, self._counted, self._deltas = items, 0, 0
 
 
 class Pace(AsyncIOThreadSafeScheduler):

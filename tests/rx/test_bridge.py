@@ -81,3 +81,18 @@ async def test_a_file_keeps_within_a_limit_that_is_smaller_than_one_read():
         seen.append(frame)
         await asyncio.sleep(0)
     assert len(seen) == 50 * len(recorded.frames("2.2.5/tools"))
+
+
+@pytest.mark.parametrize(("kind", "most"), [(oc.TextDelta, 2048 + 16_384), (oc.StepStarted, 2048)])
+async def test_a_backlog_has_more_room_for_deltas_than_for_other_events(kind, most):
+    buffer, event = Buffer(200_000), kind(oc.Scope(), 1, "a", "b", 0)
+    for _ in range(2):
+        for _ in range(most):
+            buffer.put(event)
+        await buffer.room()
+        buffer.put(event)
+        waiting = asyncio.create_task(buffer.room())
+        await asyncio.sleep(0)
+        assert not waiting.done()
+        assert len(await buffer.take()) == most + 1
+        await waiting
