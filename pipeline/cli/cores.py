@@ -7,7 +7,7 @@ on Linux, in a process with one thread and no open database. Anywhere else the w
 import gc
 import os
 import pickle
-import signal
+import select
 import sys
 import threading
 from collections.abc import Callable
@@ -41,13 +41,13 @@ def _fork(work: Callable[[Share], object], share: Share, children: ExitStack) ->
         _answer(work, share, writing)
     os.close(writing)
     children.callback(os.waitpid, pid, 0)
-    children.callback(os.kill, pid, signal.SIGKILL)
     return children.enter_context(open(reading, "rb"))
 
 
 def _answer(work: Callable[[Share], object], share: Share, pipe: int) -> NoReturn:
     """Sends the result or the error, and leaves without running any of the parent's clean-up."""
     try:
+        threading.Thread(target=_exit_when_unread, args=[os.dup(pipe)], daemon=True).start()
         try:
             outcome = work(share)
         except Exception as error:
@@ -56,6 +56,14 @@ def _answer(work: Callable[[Share], object], share: Share, pipe: int) -> NoRetur
             pickle.dump(outcome, answer)
     finally:
         os._exit(0)
+
+
+def _exit_when_unread(pipe: int) -> NoReturn:
+    """Ends this process when the parent has closed its end of the pipe, as it does even if it is killed."""
+    closing = select.poll()
+    closing.register(pipe, select.POLLERR)
+    closing.poll()
+    os._exit(0)
 
 
 def _result(answer: BinaryIO) -> T:  # type: ignore[type-var]

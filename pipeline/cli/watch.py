@@ -1,13 +1,24 @@
 """The `watch` command: the collector."""
 
+import asyncio
+import gc
+from functools import partial
+
 import click
 
+from opencode_rx import stores
 from opencode_rx.cli import absolute
+from opencode_rx.cli.cores import on_each_core
 from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.periods import SINCE
 from opencode_rx.cli.storing import open_store, redacting, store_options
-from opencode_rx.collector.collect import collect
+from opencode_rx.client.live.cursors import Position
+from opencode_rx.collector.collect import Collector, collect
+from opencode_rx.collector.shares import finish, import_share
+from opencode_rx.sources.trees import Share
 from opencode_rx.terminal import one_line
+
+_YOUNG_OBJECTS = 50_000  # between garbage collections. By default, one session's frames set off dozens.
 
 
 @click.command()
@@ -37,6 +48,11 @@ def watch(
     With --store it resumes where it last stopped, and stores each fact once. The password comes from the
     URL or from OPENCODE_SERVER_PASSWORD.
     """
+    gc.set_threshold(_YOUNG_OBJECTS)
+    only_imports = once and quiet and not (urls or session or directory or stream)
+    if only_imports and store and since is not None:
+        _import_history(store, since, origin)
+        return
 
     async def follow() -> None:
         async with open_store(store, stream) as opened:
@@ -51,7 +67,27 @@ def watch(
                 stream=stream,
                 redact=redacting(),
                 also=None if quiet else output(as_json),
-                on_news=lambda news: click.echo(one_line(news), err=True),
+                on_news=_print_news,
             )
 
     until_interrupted(follow())
+
+
+def _import_history(url: str, since: int, origin: str | None) -> None:
+    """Imports on every core. Nothing is printed and each session has its stream, so the order is free."""
+    collector = partial(Collector, since=since, once=True, origin=origin, redact=redacting())
+
+    async def bring_in(share: Share) -> Position:
+        tell = _print_news if share.number == 0 else lambda _: None
+        async with stores.open(url) as store:
+            return await import_share(collector(store=store, on_news=tell), share)
+
+    async def move_bookmark(reached: list[Position]) -> None:
+        async with stores.open(url) as store:
+            await finish(collector(store=store, on_news=None), reached)
+
+    asyncio.run(move_bookmark(on_each_core(lambda share: asyncio.run(bring_in(share)))))
+
+
+def _print_news(news: str) -> None:
+    click.echo(one_line(news), err=True)

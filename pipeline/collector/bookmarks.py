@@ -1,5 +1,6 @@
 """How far the log is complete for one source, kept as a record in the store."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import asdict, evolve
@@ -49,6 +50,14 @@ def reaching_back(position: Position | None, time: int) -> Position:
     if position and position.since <= time:
         return position
     return Position(time, began=time, open=position.open if position else {})
+
+
+def common(positions: Sequence[Position]) -> Position:
+    """Returns the position that claims no more than each of these."""
+    open: dict[str, int] = {}
+    for position in positions:
+        open |= {root: min(since, open.get(root, since)) for root, since in position.open.items()}
+    return Position(min(each.since for each in positions), max(each.began for each in positions), open)
 
 
 async def position_in_log(store: Store, stream: str | None, origin: str) -> Position | None:

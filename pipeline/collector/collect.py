@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from attrs import frozen
@@ -40,6 +41,8 @@ from opencode_rx.sinks.base import Sink
 from opencode_rx.sinks.log import Log
 from opencode_rx.storage.base import Store
 
+Tell = Callable[[str], None]
+
 _log = logging.getLogger("opencode_rx")
 _STEADY = 60.0  # seconds after which a shift counts as a success, so that its failure is news again
 
@@ -72,17 +75,15 @@ async def collect(
         async with stores.open("sqlite:///events.db") as store:
             await oc.collect(store, "http://127.0.0.1:4096", since=timedelta(days=30))
     """
-    if origin is not None and not origin.strip():
-        raise OptionError("An origin is a name, such as that of a machine or a person. It cannot be empty.")
     if directory and not urls:
         raise OptionError("Only a server can be followed in one directory. Give its URL too.")
     servers = {each.key: each for each in (ServerSource(url, password, directory, session) for url in urls)}
 
-    collector = _Collector(
+    collector = Collector(
         store=store,
         stream=stream,
+        directory=directory,
         session=session,
-        scope=f"{stream or ''}/{directory or ''}/{session or ''}",
         since=None if since is None else to_millis(since),
         once=once,
         origin=origin,
@@ -100,18 +101,24 @@ async def collect(
 
 
 @frozen(kw_only=True)
-class _Collector:
+class Collector:
+    """What `collect` was asked to do, with the steps of doing it."""
+
     store: Store | None
-    stream: str | None
-    session: str | None
-    scope: str  # what is collected and where to, as a part of each bookmark's key
+    stream: str | None = None
+    directory: str | None = None
+    session: str | None = None
     since: int | None
     once: bool
     origin: str | None
     redact: bool
-    also: Sink | None
+    also: Sink | None = None
     on_news: Callable[[str], object] | None
-    patient: bool  # whether to wait for a server that was never there; a lone URL to look at may be a typo
+    patient: bool = True  # waits for a server that was never there; a lone URL to look at may be a typo
+
+    def __attrs_post_init__(self) -> None:
+        if self.origin is not None and not self.origin.strip():
+            raise OptionError("An origin is a name, such as a machine's or a person's. It cannot be empty.")
 
     async def follow_all(self, servers: Sequence[ServerSource | None]) -> None:
         """Waits for every source. One server's error stops no other, and any other error stops them all."""
@@ -131,7 +138,7 @@ class _Collector:
         if len(errors) < len(tasks):  # then some server has the session, and the others need not
             errors = [error for error in errors if not isinstance(error, NoSuchSessionError)]
         for other in errors[:-1]:
-            self._tell(str(other), logging.WARNING)
+            self.tell(str(other), logging.WARNING)
         if errors:
             raise errors[-1]
 
@@ -146,13 +153,14 @@ class _Collector:
         def tell(news: str) -> None:
             if news not in told:
                 told.add(news)
-                self._tell(news)
+                self.tell(news)
 
         while True:
             source, began = given or self._local(), clock()
             try:
                 async with self._terminals_beside(source, bookmarks):
-                    await self._work(source, bookmarks, tell, due=started if reported else None)
+                    start = await self.start(source, bookmarks, tell, due=started if reported else None)
+                    await self.shift(source, start, bookmarks[source.key], tell)
             except NoSuchSessionError:
                 if given:
                     raise
@@ -166,7 +174,7 @@ class _Collector:
                 if str(error) not in reported:
                     reported.add(str(error))
                     told.clear()
-                    self._tell(f"{error} Trying again until it works.", logging.WARNING)
+                    self.tell(f"{error} Trying again until it works.", logging.WARNING)
             else:
                 return
             await asyncio.sleep(next(pauses))
@@ -190,7 +198,7 @@ class _Collector:
             except OptionError:
                 pass  # the one session to follow is not of 1.x
             except Error as error:
-                self._tell(f"{error} Terminals of 1.x are not followed.", logging.WARNING)
+                self.tell(f"{error} Terminals of 1.x are not followed.", logging.WARNING)
 
         if not isinstance(source, ServiceSource):
             yield
@@ -202,11 +210,11 @@ class _Collector:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _work(
-        self, source: FeedSource, bookmarks: dict[str, Bookmark], tell: Callable[[str], None], due: int | None
-    ) -> None:
-        """Works one shift. After a failure, `due` is the time at which the first shift should have begun."""
-        bookmark = bookmarks.setdefault(source.key, self._bookmark(source, source.key))
+    async def start(
+        self, source: FeedSource, bookmarks: dict[str, Bookmark], tell: Tell, due: int | None = None
+    ) -> Position | None:
+        """Says where a shift begins. After a failure, `due` is when the first should have begun."""
+        bookmark = bookmarks.setdefault(source.key, self.bookmark(source))
         saved = await bookmark.load()
         if saved is None:
             saved = await self._first_position(source, bookmarks)
@@ -214,33 +222,43 @@ class _Collector:
                 saved = reaching_back(saved, due)
                 await bookmark.save(saved)
         start = starting_point(saved, self.since)
+        pruned = await self.store.pruned_before() if self.store and start is not saved else None
+        if pruned is not None and start and start.since < pruned:
+            tell("The store has been pruned, and what is older than that will not be brought in.")
+        return start
+
+    async def shift(self, source: FeedSource, start: Position | None, bookmark: Bookmark, tell: Tell) -> None:
+        """Works one shift."""
         log = pruned = None
         if self.store:
             pruned = await self.store.pruned_before()
             # Unmerged, so that `tail` gives back the deltas as they came.
             log = Log(self.store, self.stream, merge=False) if self.stream else Log(self.store, merge=False)
-        if pruned is not None and start and start is not saved and start.since < pruned:
-            tell("The store has been pruned, and what is older than that will not be brought in.")
+        # Where no other sink shows the events, an outage would go unnoticed.
+        recorder = Recorder(
+            log, bookmark, pruned, warn=None if self.also else partial(self.tell, level=logging.WARNING)
+        )
         async with source.open(start) as feed:
-            shift = Shift(feed, Recorder(log, bookmark, pruned), tell, once=self.once)
+            shift = Shift(feed, recorder, tell, once=self.once)
             origin = self.origin or (source.origin if isinstance(source, ServiceSource) else None)
             await shift.work(self.also, origin, redacting=self.redact)
 
-    def _bookmark(self, source: FeedSource, key: str) -> Bookmark:
-        """Returns the bookmark of a source. That of a local source has the host's name in its key.
+    def bookmark(self, source: FeedSource, key: str | None = None) -> Bookmark:
+        """Returns the bookmark of a source, or of its like with `key`. A local one's has the host's name.
 
         Every machine has a 127.0.0.1, and one person's machines may well share an origin.
         """
         is_local = not isinstance(source, ServerSource) or source.is_local
         host = socket.gethostname() if is_local else ""
-        return Bookmark(self.store, f"{self.origin or ''}@{host}/{key}/{self.scope}")
+        scope = f"{self.stream or ''}/{self.directory or ''}/{self.session or ''}"
+        return Bookmark(self.store, f"{self.origin or ''}@{host}/{key or source.key}/{scope}")
 
     async def _first_position(self, source: FeedSource, bookmarks: dict[str, Bookmark]) -> Position | None:
         """Finds a start for a source that has no bookmark, if its sessions were collected another way."""
         if isinstance(source, ServiceSource | DatabaseSource):
             for kind in ("database", "service"):
                 key = local_key(kind)
-                other = await (bookmarks.get(key) or self._bookmark(source, key)).load()
+                other = await (bookmarks.get(key) or self.bookmark(source, key)).load()
                 if other:
                     # The service's bookmark says nothing of the turns that went around the service.
                     since = other.began if kind == "service" else other.since
@@ -251,7 +269,8 @@ class _Collector:
             return await position_in_log(self.store, self.stream, self.origin or source.origin)
         return None
 
-    def _tell(self, news: str, level: int = logging.INFO) -> None:
+    def tell(self, news: str, level: int = logging.INFO) -> None:
+        """Gives a line of news to `on_news`, or else to the log."""
         if self.on_news:
             self.on_news(news)
         else:

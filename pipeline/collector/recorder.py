@@ -1,7 +1,7 @@
 """Writes one source's events to the log, and moves its bookmark along behind them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from attrs import Factory, evolve, frozen
@@ -11,7 +11,7 @@ from opencode_rx.collector.bookmarks import Bookmark
 from opencode_rx.events import types as ev
 from opencode_rx.sinks.log import Log
 
-_BRACKETS = {ev.TurnStarted, ev.Result, ev.SubagentStarted, ev.SubagentCompleted}
+_NOTED = {ev.WarningEvent, ev.TurnStarted, ev.Result, ev.SubagentStarted, ev.SubagentCompleted}
 
 
 @frozen
@@ -27,14 +27,18 @@ class Recorder:
 
     It keeps a failure in `error`, so that the collector can start again where `drain` would go on without it.
     Events from before `pruned` are not stored: the log may have had them, and can no longer tell.
+    `warn` is told of each warning about the stream as a whole.
     """
 
-    def __init__(self, log: Log | None, bookmark: Bookmark, pruned: int | None) -> None:
+    def __init__(
+        self, log: Log | None, bookmark: Bookmark, pruned: int | None, warn: Callable[[str], None] | None
+    ) -> None:
         self.error: Exception | None = None
         self.stores = log is not None
         self._log = log
         self._bookmark = bookmark
         self._pruned = pruned
+        self._warn = warn
         self._starts: dict[tuple[str, str], int] = {}  # of open turns and subagents, by root and session
 
     @property
@@ -66,9 +70,12 @@ class Recorder:
             due = [event for event in events if event.time is None or event.time >= self._pruned]
         if self._log and due:
             await self._log.write(due)
-        for event in [event for event in events if type(event) in _BRACKETS]:
+        for event in [event for event in events if type(event) in _NOTED]:
             root = event.root_session_id or ""
             match event:
+                case ev.WarningEvent():
+                    if self._warn and event.session_id is None:
+                        self._warn(f"{event.origin}: {event.message}")
                 case ev.TurnStarted():
                     self._starts[root, root] = event.time or 0
                 case ev.SubagentStarted():

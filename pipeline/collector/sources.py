@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
+from functools import partial
 
 import reactivex as rx
 from attrs import evolve
@@ -21,6 +22,7 @@ from opencode_rx.sources.database.connection import locate
 from opencode_rx.sources.database.playback import CaughtUp
 from opencode_rx.sources.history import from_history, from_terminals
 from opencode_rx.sources.http import credentials
+from opencode_rx.sources.trees import WHOLE, Share
 
 Reader = Callable[..., Observable[Frame]]  # `from_history`, or a function with the same options
 
@@ -162,12 +164,12 @@ class _ServiceFeed(_ServerFeed):
 class DatabaseSource(FeedSource):
     """OpenCode's own database, which is the only way to see a 1.x terminal."""
 
-    def __init__(self, session: str | None, *, follow: bool) -> None:
+    def __init__(self, session: str | None, *, follow: bool, share: Share = WHOLE) -> None:
         self.key = local_key("database")
         self.origin = socket.gethostname()
         self._session = session
         self._follow = follow
-        self._read: Reader = from_history
+        self._read: Reader = partial(from_history, share=share)
         self._description = "OpenCode's database on this machine"
 
     @asynccontextmanager

@@ -142,7 +142,7 @@ class Redactor:
             if isinstance(event, ev.SubagentCompleted):
                 session = event.origin, event.child_session_id
             self._cut.discard(session)
-            self._deltas.end(session, is_cut=True)
+            self._deltas.end_turn(session)
 
     def _note_stubs(self, event: ev.AssistantMessage | ev.Compaction) -> None:
         if isinstance(event, ev.Compaction):

@@ -35,16 +35,16 @@ class DeltaRedactor:
     def __init__(self, emit: Callable[[Event], None], secrets: Finder) -> None:
         self._emit = emit
         self._secrets = secrets
-        self._parts: Recent[tuple[str, str], _OpenPart] = Recent(65_536)  # by origin and part
-        self._holding: dict[SessionKey, dict[str, _OpenPart]] = {}  # the parts with text held, by their ids
+        self._parts: Recent[SessionKey, dict[str, _OpenPart]] = Recent(32_768)  # of open turns, by their ids
+        self._holding: dict[SessionKey, dict[str, _OpenPart]] = {}  # those of them with text held
 
     def add(self, delta: Delta) -> None:
         """Takes the next delta."""
-        scope = delta.scope
-        part = self._parts.get((scope.origin, delta.part_id))
+        session = delta.scope.origin, delta.scope.session_id
+        parts = self._parts.get(session) or self._parts.put(session, {})
+        part = parts.get(delta.part_id)
         if part is None or delta.offset == 0:
-            part = self._parts.put((scope.origin, delta.part_id), _OpenPart(delta, delta.offset))
-        session = scope.origin, scope.session_id
+            part = parts[delta.part_id] = _OpenPart(delta, delta.offset)
         if session in self._holding:
             self._holding[session].pop(delta.part_id, None)
             self.move_on(session)
@@ -77,10 +77,15 @@ class DeltaRedactor:
             redact = self._secrets.redact_cut if is_cut else self._secrets.redact
             self._show(part, redact(part.before + part.held, len(part.before)))
 
+    def end_turn(self, session: SessionKey) -> None:
+        """Ends any parts that no message has shown to be whole, and forgets the session."""
+        self.end(session, is_cut=True)
+        self._parts.pop(session, None)
+
     def flush(self) -> None:
-        """Ends the parts of all sessions, which no message has shown to be whole."""
+        """Passes on what is held of any session."""
         for session in list(self._holding):
-            self.end(session, is_cut=True)
+            self.end_turn(session)
 
     def _show(self, part: _OpenPart, redacted: str) -> None:
         """Passes on the held text. It stays held, so that a secret is still found if its rest comes late."""

@@ -1,5 +1,6 @@
 """Each test is a program of its own, since a process with threads, such as this one, does not fork."""
 
+import signal
 import sys
 
 import pytest
@@ -41,3 +42,8 @@ async def test_the_error_of_any_share_is_raised_and_stops_the_others():
 async def test_a_share_that_is_killed_is_an_error_and_not_a_smaller_sum():
     done = await on_three_cores("share.number and os.kill(os.getpid(), signal.SIGKILL)")
     assert (done.status, done.out) == (1, "") and "was killed" in done.err
+
+
+async def test_no_share_outlives_a_command_that_is_killed():
+    done = await on_three_cores("signal.pause() if share.number else os.kill(os.getpid(), signal.SIGKILL)")
+    assert done.status == -signal.SIGKILL  # and its output has ended, which any of them would keep open

@@ -112,6 +112,25 @@ async def test_with_no_url_it_imports_this_machines_history_and_then_only_what_i
     }
 
 
+async def test_a_quiet_import_on_every_core_stores_the_same_and_leaves_one_bookmark(tmp_path):
+    env = {**os.environ, "OPENCODE_DB": str(restore("both", tmp_path))}
+    logs = []
+    for name in ("quiet", "json"):
+        command = (
+            COMMAND,
+            "watch",
+            "--store",
+            (url := f"sqlite:///{tmp_path}/{name}.db"),
+            "--since=all",
+            "--once",
+        )
+        assert (await execute(*command, f"--{name}", env=env)).status == 0
+        assert (await execute(*command, "--json", env=env)).out == ""
+        async with stores.open(url) as store:
+            logs.append({stream: await logged(store, stream) for stream in await store.streams()})
+    assert logs[0] == logs[1] != {}
+
+
 async def test_a_second_database_on_one_machine_is_imported_too(tmp_path, sqlite_url):
     command = COMMAND, "watch", "--store", sqlite_url, "--since=all", "--once", "--json"
     printed = []

@@ -187,6 +187,19 @@ async def test_an_outage_of_any_length_fails_no_turn_and_hides_no_ask(major):
 
 
 @in_virtual_time
+async def test_an_outage_and_its_end_are_reported_each_time(major):
+    async with FakeServer(major) as fake, stores.Memory() as store, collecting(store, fake.url) as news:
+        for _ in range(2):
+            await asyncio.sleep(1)
+            news.clear()
+            with fake.gap():
+                await asyncio.sleep(100)
+                assert len(news) == 1 and fake.url in news[0]
+            await asyncio.sleep(15)
+            assert "was cut" in news[-1]
+
+
+@in_virtual_time
 async def test_the_spend_of_a_run_that_gave_up_is_stored_when_the_server_is_back(major):
     async with faked(major) as (fake, server), stores.Memory() as store, collecting(store, fake.url):
         stall = Stall()

@@ -79,7 +79,8 @@ class Playback:
         for done, root in enumerate(roots):
             if progress:
                 progress(done, len(roots))
-            yield self._play(root)
+            if self._share.has(root):
+                yield self._play(root)
         if progress:
             progress(len(roots), len(roots))
         if roots or first:
@@ -96,7 +97,7 @@ class Playback:
             sessions = self._database.tree(self._root) if self._root else self._database.sessions()
         if self._root and not sessions and previous is None:
             raise OptionError(f"There is no session {self._root} in {self._database.path}.")
-        written = {root: _written(tree) for root, tree in trees(sessions).items() if self._share.has(root)}
+        written = {root: _written(tree) for root, tree in trees(sessions).items()}
         self._positions = {root: position for root, position in self._positions.items() if root in written}
         titles = {session.id: session.title for session in sessions}
         renamed = {id for id, title in self._titles.items() if titles.get(id) != title}
