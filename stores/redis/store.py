@@ -138,10 +138,10 @@ class RedisBackend(UpgradingBackend):
     def _append_arguments(self, append: Append, places: list[int]) -> list[object]:
         writer, number = append.batch or (None, next(self._numbers))
         rules = append.fence, append.end, append.keep, append.ttl and milliseconds(append.ttl)
-        lines = [line.decode() for line in append.lines]
-        marks = [list(append.marks), *zip(*append.marks.values(), strict=True)] if append.marks else None
+        lines = list(map(bytes.decode, append.lines))
+        marks = [list(append.marks), *zip(*append.marks.values(), strict=True)] if append.marks else []
         deliver = 0 < sum(map(len, append.lines)) <= DELIVERY_BYTES
-        return [writer, number, self._receipt_ms, *rules, lines, places, marks, deliver]
+        return [writer, number, self._receipt_ms, *rules, lines, places, deliver, *marks]
 
     async def read(self, stream: str, after: int, limit: int) -> Page:
         reply = await self._run(logs.READ, self._keys.stream(stream)[:2], after, limit, PAGE_BYTES)

@@ -4,12 +4,9 @@ from opencode_rx.stores.redis.scripts.script import Script
 
 # Both reads return one string, with each key followed by its value.
 _JOINED = r"""
-local parts = {}
+local parts, count = {}, 0
 for i, value in ipairs(sliced('HMGET', KEYS[1], keys)) do
-  if value then
-    parts[#parts + 1] = keys[i]
-    parts[#parts + 1] = value
-  end
+  if value then parts[count + 1], parts[count + 2], count = keys[i], value, count + 2 end
 end
 return table.concat(parts, '\30')
 """

@@ -24,7 +24,7 @@ end
 
 _FIND_MARKS = """
 local function find_marks(names)
-  local found = state == 'deleted' and {} or sliced('HMGET', KEYS[3], names)
+  local found = (state == 'new' or state == 'deleted') and {} or sliced('HMGET', KEYS[3], names)
   for i = 1, #names do found[i] = found[i] and string.match(found[i], ' (.*)') or '' end
   return found
 end
@@ -32,9 +32,11 @@ end
 
 # Returns the new last number, or a word for why not, or the marks that it found if any differs.
 # The fifth key is the caller's receipt, by which a retry is known if the append has no `writer`.
+# The marks are `names`, with the `expected` and the new `values`.
 # `places` says which of the `lines` matter to the index. They wait under `facts` until they are in it.
 APPEND = Script(
-    "channel deadline fresh writer batch receipt_ms offered ending keep ttl lines places marks deliver",
+    "channel deadline fresh writer batch receipt_ms offered ending keep ttl "
+    "lines places deliver names expected values",
     _HEAD
     + _DROP_OLD_MARKS
     + _FIND_MARKS
@@ -48,10 +50,10 @@ if receipt then
 end
 if now > deadline or (not fresh and (state == 'new' or state == 'deleted')) then return 'unregistered' end
 if offered and offered < fence then return 'fenced' end
-if marks then
-  local found = find_marks(marks[1])
-  for i, expected in ipairs(marks[2]) do
-    if found[i] ~= expected then return found end
+if names then
+  local found = find_marks(names)
+  for i = 1, #names do
+    if found[i] ~= expected[i] then return found end
   end
 end
 if state == 'ended' and #lines > 0 then return 'ended' end
@@ -69,9 +71,8 @@ receipt = string.format('%d %d', batch, last)
 if writer then redis.call('HSET', KEYS[1], 'writer:' .. writer, receipt)
 else redis.call('SET', KEYS[5], receipt, 'PX', receipt_ms) end
 if expired then redis.call('UNLINK', KEYS[2], KEYS[3]) end
-for i, line in ipairs(lines) do
-  redis.call('XADD', KEYS[2], string.format('%d-0', start + i), 'event', line)
-end
+local call, format, log = redis.call, string.format, KEYS[2]
+for i = 1, #lines do call('XADD', log, format('%d-0', start + i), 'event', lines[i]) end
 if #places > 0 then
   local facts = {whole(start)}
   for i, place in ipairs(places) do
@@ -82,17 +83,16 @@ end
 if first > oldest then
   redis.call('XTRIM', KEYS[2], 'MINID', first_text)
   local cursor = redis.call('HGET', KEYS[1], 'marks_cursor') or 0
-  redis.call('HSET', KEYS[1], 'marks_cursor', drop_old_marks(cursor, 10 + 4 * (marks and #marks[1] or 0)))
+  redis.call('HSET', KEYS[1], 'marks_cursor', drop_old_marks(cursor, 10 + 4 * (names and #names or 0)))
 end
-if marks then
-  local set, unset = {}, {}
-  for i, name in ipairs(marks[1]) do
-    local expected, new = marks[2][i], marks[3][i]
-    if new ~= expected and new == '' then
-      unset[#unset + 1] = name
-    elseif new ~= expected then
-      set[#set + 1] = name
-      set[#set + 1] = last_text .. ' ' .. new
+if names then
+  local set, count, unset, prefix = {}, 0, {}, last_text .. ' '
+  for i = 1, #names do
+    local new = values[i]
+    if new ~= expected[i] and new == '' then
+      unset[#unset + 1] = names[i]
+    elseif new ~= expected[i] then
+      set[count + 1], set[count + 2], count = names[i], prefix .. new, count + 2
     end
   end
   sliced('HSET', KEYS[3], set)
@@ -116,17 +116,18 @@ READ = Script(
     _HEAD
     + r"""
 local start = math.max(after + 1, first)
-local stop, lines, size, count = math.min(last, start + limit - 1), {}, 0, 4
-while start + #lines <= stop and size < room do
-  local from = start + #lines
+local stop, lines, taken, size, count = math.min(last, start + limit - 1), {}, 0, 0, 4
+while start + taken <= stop and size < room do
+  local from = start + taken
   local found = redis.call('XRANGE', KEYS[2], whole(from), whole(stop), 'COUNT', count)
   if #found == 0 or found[#found][1] ~= string.format('%d-0', from + #found - 1) then return 'missing' end
-  for _, entry in ipairs(found) do
+  for i = 1, #found do
     if size >= room then break end
-    lines[#lines + 1] = entry[2][2]
-    size = size + #entry[2][2]
+    local line = found[i][2][2]
+    taken, size = taken + 1, size + #line
+    lines[taken] = line
   end
-  count = math.max(1, math.min(4 * count, 100, math.ceil((room - size) * #lines / size)))
+  count = math.max(1, math.min(4 * count, 100, math.ceil((room - size) * taken / size)))
 end
 return {first, last, state, table.concat(lines, '\30')}
 """,

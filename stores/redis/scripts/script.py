@@ -13,10 +13,12 @@ local function whole(number) return string.format('%d', number) end
 -- Lua can pass only some thousands of arguments, so a command on a long list is made in slices.
 local function sliced(command, key, list)
   local replies = {{}}
-  for from = 1, #list, 1000 do
-    local reply = redis.call(command, key, unpack(list, from, math.min(from + 999, #list)))
-    if type(reply) == 'table' then
-      for i = 1, #reply do replies[#replies + 1] = reply[i] end
+  for from = 1, #list, 4000 do
+    local reply = redis.call(command, key, unpack(list, from, math.min(from + 3999, #list)))
+    if from == 1 then
+      replies = reply
+    elseif type(reply) == 'table' then
+      for i = 1, #reply do replies[from + i - 1] = reply[i] end
     end
   end
   return replies
