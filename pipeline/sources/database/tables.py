@@ -35,17 +35,17 @@ class Rows:
 
     def decoded(self, decoder: Decoder[T], query: str, session: str, *more: Any) -> list[tuple[T, Any]]:
         """Runs a query for a session's JSON and one other column, and returns both with the JSON decoded."""
-        rows, decode = self.execute(query, (session, *more)).fetchall(), decoder.decode
-        try:
-            return [(decode(data), other) for data, other in rows]
-        except (ValueError, TypeError, RecursionError):
-            pass
-        readable = []
-        for data, other in rows:
+        readable, decode = [], decoder.decode
+        for data, other in self.execute(query, (session, *more)):
             try:
-                readable.append((decode(mend(data or b"")), other))
+                try:
+                    value = decode(data)
+                except (ValueError, TypeError):
+                    value = decode(mend(data or b""))
             except (ValueError, RecursionError) as error:
                 self._skip(f"Skipped a row of session {session} that cannot be read: {error}.")
+            else:
+                readable.append((value, other))
         return readable
 
 
