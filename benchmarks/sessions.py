@@ -14,7 +14,11 @@ DELTAS, STEPS = 400_000, 1000
 
 
 async def fake() -> None:
-    """Each turn stalls. For a line of session ids, the same number of steps is dealt out among them."""
+    """Each turn stalls. For a line of session ids, the same number of steps is dealt out among them.
+
+    A session that is quiet for seconds is read again over REST, which is not the cost of a frame. So each
+    gets a step that is not timed once the load is built, and the load follows at the next line of input.
+    """
     from opencode_rx.testing import FakeServer, Stall, Step
 
     async with FakeServer(2) as server:
@@ -25,17 +29,21 @@ async def fake() -> None:
         steps = [part(words, session=ids[n % len(ids)], message=f"msg_s{n}") for n in range(STEPS)]
         order = zip(*steps, strict=True) if len(ids) > 1 else steps
         stream = b"".join(frame for frames in order for frame in frames)
+        server.inject(b"".join(frame for id in ids for frame in part(["Ready"], session=id)))
+        await asyncio.to_thread(input)
         print("sending", flush=True)
         server.inject(stream)
         await asyncio.Future()
 
 
-async def consume(events, steps: int, ready: asyncio.Event) -> None:
+async def consume(events, steps: int, joined: asyncio.Event, ready: asyncio.Event) -> None:
     characters = 0
     async for event in events:
         if type(event) is oc.TextDelta:
             characters += len(event.text) * (event.text != "Ready")
         elif type(event) is oc.StepStarted:
+            joined.set()
+        elif type(event) is oc.AssistantMessage and not ready.is_set():
             ready.set()
         elif type(event) is oc.AssistantMessage and not (steps := steps - 1):
             break
@@ -57,10 +65,12 @@ async def cost(count: int, as_runs: bool) -> float:
                 run if as_runs else oc.iterate(server.session(run.session_id).frames.pipe(op.standard()))
                 for run in runs
             ]
-            ready = [asyncio.Event() for _ in runs]
-            consumers = asyncio.gather(*map(consume, sources, [STEPS // count] * count, ready))
-            await asyncio.gather(*(each.wait() for each in ready))
+            joined, ready = [asyncio.Event() for _ in runs], [asyncio.Event() for _ in runs]
+            consumers = asyncio.gather(*map(consume, sources, [STEPS // count] * count, joined, ready))
+            await asyncio.gather(*(each.wait() for each in joined))
             process.stdin.write(" ".join(run.session_id for run in runs).encode() + b"\n")
+            await asyncio.gather(*(each.wait() for each in ready))
+            process.stdin.write(b"\n")
             await process.stdout.readline()
             before = time.process_time()
             await consumers
