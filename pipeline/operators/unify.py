@@ -78,7 +78,9 @@ class UnifyBatches(Stage):
         super().__init__(out)
         self._tracker = Tracker(origin, out)
 
-    @on(list)
+    def entrance(self) -> Handler:
+        return self._take
+
     def _take(self, frames: list[Frame]) -> None:
         tracker = self._tracker
         sessions = tracker.by_id

@@ -1,7 +1,6 @@
 """Turns the bytes of an event stream into frames, whichever version of OpenCode sent them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from msgspec import ValidationError
 
@@ -43,9 +42,11 @@ class StreamDecoder:
         origin, decode = self._origin, self._decode
         frames: list[Frame] = []
         if self._lean:
-            with suppress(ValueError, RecursionError):  # the loop below goes on from the frame that failed
+            try:
                 frames.extend(map(decode, events))
-            events = events[len(frames) :]
+                return frames
+            except (ValueError, RecursionError):  # the loop below goes on from the frame that failed
+                events = events[len(frames) :]
         for raw in events:
             try:
                 frame = decode(raw)

@@ -85,11 +85,12 @@ def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
 
     def apply(source: Observable[Any]) -> Observable[Any]:
         def subscribe(observer: abc.ObserverBase[Any], scheduler: Any = None) -> abc.DisposableBase:
-            routes = Routes(lambda _: observer.on_next, observer.on_error)
+            on_next, on_error = observer.on_next, observer.on_error
+            routes = Routes(lambda _: on_next, on_error)
             stages: list[Stage] = []
             for make in reversed(makers):
                 stages.insert(0, make(routes))
-                routes = Routes(stages[0].route, observer.on_error)
+                routes = Routes(stages[0].route, on_error)
 
             def end(error: Exception | None = None) -> None:
                 try:
@@ -98,7 +99,7 @@ def operator(*makers: Callable[[Routes], Stage]) -> Operator[Any, Any]:
                 except Exception as failure:
                     error = error or failure
                 if error:
-                    observer.on_error(error)
+                    on_error(error)
                 else:
                     observer.on_completed()
 

@@ -9,6 +9,7 @@ import pytest
 
 import opencode_rx as oc
 from opencode_rx.client.run.project import KEPT_PROJECTS
+from opencode_rx.operators.usage import AccountUsage
 from opencode_rx.testing import FakeServer, Stall, Step, tools
 
 
@@ -74,3 +75,14 @@ async def test_a_directory_that_nothing_uses_is_forgotten(major):
         gc.collect()
         assert sum(project() is not None for project in projects) == KEPT_PROJECTS
         assert server.within("/held")._project is held._project
+
+
+async def test_a_run_that_has_ended_lets_go_of_its_pipeline(major):
+    def price(call):
+        return call
+
+    async with FakeServer(major) as fake, oc.connect(fake.url) as server:
+        run = server.run("Hello", price=price)
+        assert (await run).status == "completed"
+        gc.collect()
+        assert not [each for each in gc.get_referrers(price) if isinstance(each, AccountUsage)]

@@ -11,7 +11,7 @@ from contextlib import aclosing
 from enum import Enum
 from itertools import islice
 
-from reactivex import Observable, abc
+from reactivex import Observable, Observer, abc
 from reactivex.disposable import Disposable
 
 from opencode_rx.client.api.base import Client
@@ -88,7 +88,7 @@ class Subscription:
                     self.joined.set()
                 else:
                     self.repair()
-            return Disposable(self._leave)
+            return Disposable(self._dispose)
 
         return Observable(subscribe)
 
@@ -285,6 +285,12 @@ class Subscription:
         except (Exception, asyncio.CancelledError) as failure:
             report = {"message": "A subscriber failed", "exception": failure}
             asyncio.get_running_loop().call_exception_handler(report)
+
+    def _dispose(self) -> None:
+        """Leaves, and lets go of the subscriber: a run that has ended must not keep its pipeline alive."""
+        self._leave()
+        self._observer = Observer(on_error=lambda _: None)
+        self._on_next = self._observer.on_next
 
     def _leave(self) -> None:
         self._abandon_read(send_waiting=False)
