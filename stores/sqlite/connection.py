@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 from opencode_rx.errors import StoreError
 from opencode_rx.stores.batching import Batches
 from opencode_rx.stores.sqlite.format import stored_format
+from opencode_rx.stores.sqlite.wal import WalLimit
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -26,6 +27,7 @@ class ThreadedConnection:
 
     def __init__(self, job: Literal["read", "write"], path: str, patience: float, create: bool) -> None:
         self._job, self._path, self._patience, self._create = job, os.path.abspath(path), patience, create
+        self._wal_limit = WalLimit(self._path)
         self._thread = ThreadPoolExecutor(1, f"sqlite-{job}")
         self._connection: sqlite3.Connection | None = None
         self._batches: Batches[Work[Any]] = Batches(
@@ -69,6 +71,8 @@ class ThreadedConnection:
             return [self._failure(error) if isinstance(error, sqlite3.Error | OverflowError) else error]
 
     def _once(self, works: list[Work[Any]], connection: sqlite3.Connection) -> list[Any]:
+        if self._job == "write":
+            self._wal_limit.enforce(connection)
         with connection:
             connection.execute(_BEGIN[self._job])
             return [work(connection) for work in works]

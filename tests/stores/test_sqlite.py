@@ -243,3 +243,23 @@ async def test_a_full_disk_refuses_a_whole_append_and_the_store_goes_on_once_the
     async with stores.SQLite(path) as store:
         assert await logged(store, "s") == titles(*["x" * 1000] * int(last), "room again")
     assert sql(path, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_a_long_write_ahead_log_is_emptied_once_no_reader_needs_it(path, monkeypatch):
+    for name, value in {"LONGEST": 200_000, "_LOOK_EVERY": 0, "_WAIT": 0.01}.items():
+        monkeypatch.setattr(f"opencode_rx.stores.sqlite.wal.{name}", value)
+    log, large = Path(f"{path}-wal"), titles("x" * 1_000_000)
+    async with stores.SQLite(path) as store:
+        await store.append("s", large)
+        with closing(sqlite3.connect(path, isolation_level=None)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT count(*) FROM events").fetchall()
+            for _ in range(3):
+                await store.append("s", large)
+            longest = log.stat().st_size
+        monkeypatch.setattr("opencode_rx.stores.sqlite.wal._WAIT", 60)
+        sizes = []
+        for _ in range(8):
+            await store.append("s", large)
+            sizes.append(log.stat().st_size)
+        assert sizes[-1] < longest / 2 and len(await logged(store, "s")) == 12
