@@ -137,6 +137,20 @@ class StoreContract(IndexContract):
         assert ((await store.head("s")).last, await other.marks("s", [*marks, "no"])) == (1, stored)
 
     @pytest.mark.asyncio
+    async def test_a_mark_can_be_any_text(self, store: Store) -> None:
+        texts = [*_NAMES, "a\0c", "\1", "\1\2", "\1\3", "\\u0000", '"', "[1]"]
+        await store.append("s", [], marks={text: ("", f"{text}!") for text in texts})
+        assert await store.marks("s", texts) == {text: f"{text}!" for text in texts}
+        await store.append("s", [], marks={text: (f"{text}!", "") for text in texts[1:]})
+        assert await store.marks("s", texts) == {"": "!"}
+
+    @pytest.mark.asyncio
+    async def test_appends_that_are_made_together_see_the_marks_of_those_before(self, store: Store) -> None:
+        steps = [("", "1"), ("1", ""), ("", "2"), ("2", "3")]
+        await asyncio.gather(*[store.append(name, [], marks={"m": step}) for step in steps for name in "ab"])
+        assert [await store.marks(name, ["m"]) for name in "ab"] == [{"m": "3"}] * 2
+
+    @pytest.mark.asyncio
     async def test_marks_do_not_outgrow_a_stream_that_keeps_few_events(self, store: Store) -> None:
         for n in range(60):
             await store.append("s", titles(n), marks={str(n): ("", "1")}, keep=5)

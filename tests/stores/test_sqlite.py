@@ -48,6 +48,18 @@ async def test_the_tables_can_be_read_without_the_library(path):
     assert path.stat().st_mode & 0o077 == 0
 
 
+async def test_a_write_between_two_of_our_own_reaches_our_followers(path):
+    async with stores.SQLite(path) as store, stores.SQLite(path) as other, asyncio.timeout(10):
+        following = store.follow("theirs")
+        for title in titles(*range(5)):
+            waiting = asyncio.create_task(anext(following))
+            await store.append("ours", [title])
+            await other.append("theirs", [title])
+            await store.append("ours", [title])
+            assert (await waiting).event == title
+        await following.aclose()
+
+
 async def test_retention_frees_the_rows(path):
     async with stores.SQLite(path) as store:
         await store.append("brief", titles(1, 2), ttl=0.01)
