@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -19,12 +20,14 @@ from benchmarks.database import generate
 COMMAND = str(Path(sys.executable).with_name("opencode-rx"))
 PEERS = Path(__file__).parent.parent / ".tools/peers"
 TABLES = {1: ("message", "part"), 2: ("session_message",)}
+# Version, calls, and bytes of a tool's output. The last is the heavy user's 4 GB, and needs 9 GB of disk.
+IMPORTS = (1, 20_000, 600), (2, 20_000, 600), (2, 15_000, 27_000), (1, 15_000, 27_000), (1, 60_000, 27_000)
 Row = tuple[str, str, str]
 
 
 class Finished(NamedTuple):
     seconds: float  # from start to exit
-    megabytes: float  # of memory, at its peak
+    megabytes: float  # of memory, at the peak of its largest process
     output: bytes
 
 
@@ -68,6 +71,16 @@ def reports(scratch: Path, major: int) -> Iterator[Row]:
     listed = min(execute(home, COMMAND, "sessions", "--json") for _ in range(2))
     assert listed.output.count(b'"completed"') == truth["roots"]
     yield f"sessions, {truth['roots']:,} of {major}.x", f"{listed.seconds:.2f} s", "under 1 s"
+    yield f"usage, the same calls of {major}.x with no cost", f"{estimated(home, major):.2f} s", ""
+
+
+def estimated(home: Path, major: int) -> float:
+    """Returns the seconds that `usage` takes once every cost is zero, as under a subscription."""
+    with closing(sqlite3.connect(home / "opencode/opencode.db")) as sql, sql:
+        sql.execute(f"UPDATE {TABLES[major][0]} SET data = json_replace(data, '$.cost', 0)")
+    best = min(execute(home, COMMAND, "usage", "--json", "--by", "model") for _ in range(3))
+    assert all(row["complete"] for row in map(json.loads, best.output.splitlines()) if row["model"])
+    return best.seconds
 
 
 def bare_read(path: Path, major: int) -> float:
@@ -84,22 +97,29 @@ def imported(scratch: Path, major: int, calls: int, output: int) -> tuple[Finish
     """Imports a history twice. Returns both runs, and the time of a bare read."""
     home = scratch / f"import-{major}-{calls}-{output}"
     truth = generate(home / "opencode/opencode.db", major, calls, output, seed=7)
+    os.sync()  # or the import would wait for the disk to take the history that was just written
+    bare = min(bare_read(home / "opencode/opencode.db", major) for _ in range(2))
     store = "--store", f"sqlite:///{home}/store.db"
     first, second = (
         execute(home, COMMAND, "watch", "--since", "all", "--once", "--quiet", *store) for _ in range(2)
     )
     check_usage(execute(home, COMMAND, "usage", "--json", *store).output, truth)
-    return first, second, bare_read(home / "opencode/opencode.db", major)
+    with closing(sqlite3.connect(home / "store.db")) as sql:
+        assert sql.execute("SELECT count(*) FROM events WHERE type = 'tool_result'").fetchone() == (
+            truth["tools"],
+        )
+    shutil.rmtree(home)
+    return first, second, bare
 
 
 def imports(scratch: Path) -> Iterator[Row]:
-    peaks = {}
-    for major, calls, output in ((1, 5000, 600), (2, 5000, 600), (1, 1000, 27_000), (1, 4000, 27_000)):
+    for major, calls, output in IMPORTS:
         first, second, bare = imported(scratch, major, calls, output)
-        peaks[calls] = first.megabytes
         what = f"import of {calls:,} calls of {major}.x into SQLite, {output:,} bytes a tool"
-        yield what, f"{first.seconds / bare:.1f} x a bare read; again {second.seconds:.2f} s", "at most 3 x"
-    yield "its memory, on 1,000 and 4,000 calls", f"{peaks[1000]:.0f} and {peaks[4000]:.0f} MB", "flat"
+        measured = (
+            f"{first.seconds:.1f} s, {first.seconds / bare:.1f} x a bare read; {first.megabytes:.0f} MB"
+        )
+        yield what, f"{measured}; again {second.seconds:.2f} s", "at most 3 x; flat memory"
 
 
 def rows() -> Iterator[Row]:

@@ -30,6 +30,11 @@ class _PartRow(Part, kw_only=True):
     id: str = ""
     message_id: str = ""
 
+    def __post_init__(self) -> None:
+        """Drops the second copy of a finished command's output, which is half of a session's size."""
+        if self.state and self.state.status == "completed" and self.state.metadata:
+            self.state.metadata.pop("output", None)
+
 
 _MESSAGE, _PART = Decoder(_MessageRow), Decoder(_PartRow)
 
