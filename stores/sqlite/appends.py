@@ -15,12 +15,6 @@ from opencode_rx.stores.sqlite.logs import StreamRow, stream_rows
 from opencode_rx.stores.sqlite.statements import with_rows
 from opencode_rx.stores.sqlite.table import SQLiteTable, run_now
 
-_SET_HEADS = """
-    INSERT OR FAIL INTO streams VALUES {} ON CONFLICT (id) DO UPDATE
-    SET (state, first_seq, last_seq, fence, expires_at)
-        = (excluded.state, excluded.first_seq, excluded.last_seq, excluded.fence, excluded.expires_at)
-"""
-
 # The page that an append added, or a number if it was a repeat, or why it was refused.
 Outcome = Page | int | ConflictError
 
@@ -94,7 +88,7 @@ class _Pending:
 
     def write(self) -> range:
         db = self._db
-        with_rows(db, _SET_HEADS, list(self._heads.values()))
+        with_rows(db, "REPLACE INTO streams VALUES {}", list(self._heads.values()))
         # With `OR FAIL`, SQLite keeps no journal for the statement. The transaction's is enough.
         with_rows(db, "INSERT OR FAIL INTO events VALUES {}", self._events)
         marks.write(db, self._new_marks)
