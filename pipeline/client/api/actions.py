@@ -94,7 +94,8 @@ class Actions(ABC):
     async def work_since(self, session: str, start: str | int) -> Undoable | None:
         """Reads what the session has done from a prompt on: that with this id, or the first after this time.
 
-        Returns None if it has no such prompt.
+        A command that ran in a subagent also goes by that subagent's id. Returns None if there is no such
+        prompt.
         """
 
     @abstractmethod

@@ -16,12 +16,7 @@ from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.requests import RunRequest
 from opencode_rx.errors import Error, OptionError, RevertError
 from opencode_rx.events.content import Failure
-from opencode_rx.events.types import (
-    AssistantMessage,
-    Event,
-    Result,
-    UserMessage,
-)
+from opencode_rx.events.types import AssistantMessage, Event, Result, UserMessage
 from opencode_rx.rx.bridge import observe
 
 
@@ -105,6 +100,8 @@ class Run(Generic[Value]):
         own = [message for message in messages if message.session_id == session]
         prompts = [message.message_id for message in own if not message.synthetic]
         prompts = prompts or [message.message_id for message in own]  # a turn that background work began
+        # A command that was stopped in its subagent may have no prompt but the subagent's.
+        prompts = prompts or [message.session_id for message in messages if message.session_id]
         if session and prompts:  # else the run sent nothing
             async with project.projects.lock(session):
                 await undo.revert(

@@ -198,6 +198,18 @@ async def test_a_commands_subagent_is_reverted(opencode, tmp_path):
     assert len(of(past, oc.TurnStarted)) == 1 and "three" not in repr(past)
 
 
+async def test_a_command_that_was_aborted_in_its_subagent_is_reverted(opencode, tmp_path):
+    repo, stall = repos.with_command(tmp_path), Stall()
+    prompt = opencode.model.script(Step("", tools.shell("echo two >> a.txt")), Step([stall]))
+    run = opencode.server.within(repo).run(prompt, command="fix")
+    await stall.reached()
+    await run.abort()
+    await run.revert()
+    assert (repo / "a.txt").read_text() == "one\n"
+    with pytest.raises(oc.RevertError, match="reverted already"):
+        await run.revert()
+
+
 @pytest.mark.parametrize("major", [2])
 @pytest.mark.parametrize("is_resumed", [False, True])
 async def test_files_that_a_background_subagent_and_its_parent_took_turns_at_are_reverted(

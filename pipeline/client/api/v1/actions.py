@@ -118,19 +118,20 @@ class V1Actions(Actions):
 
 
 def _from_prompt(stored: list[Stored], start: str | int) -> list[Stored]:
-    """A command that runs in a subagent has no text of its own, so it is known by the prompt that follows."""
-    index = next((index for index, message in enumerate(stored) if _is_prompt(message, start)), None)
+    """A command that runs in a subagent has no text, so it is known by one of the two messages after it."""
+    index = next((index for index, message in enumerate(stored) if _begins(message, start)), None)
     if index is None:
         return []
-    follows_command = index >= 2 and any(part.type == "subtask" for part in stored[index - 2].parts)
-    if follows_command and not _is_typed(stored[index]):
-        index -= 2
+    if not _is_typed(stored[index]):
+        for earlier in range(max(index - 2, 0), index):
+            if any(part.type == "subtask" for part in stored[earlier].parts):
+                return stored[earlier:]
     return stored[index:]
 
 
-def _is_prompt(message: Stored, start: str | int) -> bool:
+def _begins(message: Stored, start: str | int) -> bool:
     if isinstance(start, str):
-        return message.info.id == start
+        return start in (message.info.id, *(part.child_id for part in message.parts))
     return message.info.role == "user" and (message.info.time.created or 0) > start
 
 

@@ -9,6 +9,7 @@ from opencode_rx.client.api.v2.diffs import diffs_of, edited_turns, messages_bac
 from opencode_rx.client.api.v2.http import data, session_path
 from opencode_rx.client.api.v2.prompts import OF_NEXT_PROMPT
 from opencode_rx.client.api.v2.replies import SessionReply
+from opencode_rx.protocol.dialect import text
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.patches import Diff
 from opencode_rx.protocol.v2.history import Stored
@@ -39,8 +40,8 @@ class V2Actions(Actions):
 
     async def work_since(self, session: str, start: str | int) -> Undoable | None:
         if isinstance(start, str):
-            stored = await messages_back_to(self._http, session, lambda message: message.id == start)
-            found = [each for each in stored if each.id == start]
+            stored = await messages_back_to(self._http, session, lambda message: _is_named(message, start))
+            found = [each for each in stored if _is_named(each, start)]
         else:
             stored = await messages_back_to(self._http, session, lambda message: _began(message) <= start)
             found = [each for each in stored if each.type == "user" and _began(each) > start]
@@ -83,6 +84,11 @@ class V2Actions(Actions):
     async def holds(self, path: str, content: bytes) -> bool:
         found = await unless_missing(self._http.fetch("GET", f"/api/fs/read/{quote(path)}", None, {}))
         return (found.content if found else b"") == content
+
+
+def _is_named(message: Stored, id: str) -> bool:
+    """Tells whether a message has that id, or is the report of the subagent that has it."""
+    return id in (message.id, text(message.metadata, "childID"))
 
 
 def _began(message: Stored) -> int:
