@@ -123,17 +123,25 @@ class Starter:
             self._turn.session_id = None
             if active.prompt_id and (self._journal.begun or active.wake):
                 raise RefusedError("server_gone", "The turn's OpenCode server was replaced.")
+            await self._leave_session()
             return None
         session = place.server.session(thread.session.session_id)
         if active.prompt_id:
             return session.id
         if not (await _hook("reuse", self._host.reuse(self._turn)) and await session.exists()):
-            if active.postponed:
-                await wake_ups.give_up(place.server, session.id, active.postponed)
+            await self._leave_session()
             return None
         if thread.adrift and await session.busy():
             await session.abort()  # our prompt would wait behind that turn for ever
         return session.id
+
+    async def _leave_session(self) -> None:
+        """Stops the shells that run on in the thread's session, since nobody would follow what they wake."""
+        session, wake_up = self._owner.thread.session, self._owner.active.postponed
+        if session and wake_up:
+            server = await self._services.server_of(self._turn.actor, session)
+            if server:
+                await server.attach(session.session_id, after=wake_up.prompt_id, skip=wake_up.skip).abort()
 
     async def _commit(self, place: Place, run: Run, prompt_id: str) -> None:
         """Stores the prompt's id just before it is sent. From here on, another owner looks for it first."""

@@ -14,7 +14,6 @@ from contextlib import suppress
 from attrs import evolve
 from reactivex import operators
 
-from opencode_rx.client.server import Server
 from opencode_rx.client.session import Session
 from opencode_rx.engine.cluster.owner import Owner
 from opencode_rx.engine.state import transitions
@@ -31,12 +30,15 @@ class OvertakenError(Exception):
 
 
 async def watch(session: Session, owner: Owner) -> None:
-    """Returns if the session gets busy before the active run's prompt is sent, and otherwise never.
+    """Returns if the postponed wake-up begins before the active run's prompt is sent, and otherwise never.
 
-    A run sends nothing to a busy session, and that turn may be waiting on an ask.
+    A run sends nothing to a busy session, and that turn may be waiting on an ask. Being busy is not proof
+    enough: the turn before may still be winding down, and the message would then wait for the shell.
     """
+    wake_up = owner.active.postponed
+    assert wake_up
     while not owner.active.prompt_id:
-        if await session.busy() and not owner.active.prompt_id:
+        if await session.busy() and await has_begun(session, wake_up) and not owner.active.prompt_id:
             return
         await asyncio.sleep(_POLL)
     await asyncio.Future()
@@ -67,11 +69,6 @@ async def pass_over_compaction(session: Session, owner: Owner) -> None:
     later = (await _turns_from(session, wake_up.prompt_id))[wake_up.skip :]
     if later and later[0] and set(wake_up.shells) <= set(later[0].background):
         await owner.change(transitions.pass_over_turn)
-
-
-async def give_up(server: Server, session_id: str, wake_up: Postponed) -> None:
-    """Stops the shells, since the thread leaves their session and nobody would follow what they wake."""
-    await server.attach(session_id, after=wake_up.prompt_id, skip=wake_up.skip).abort()
 
 
 async def _turns_from(session: Session, prompt_id: str) -> list[Result | None]:

@@ -238,10 +238,14 @@ async def test_a_shell_is_still_followed_after_a_failed_message_and_a_compaction
 
 
 @pytest.mark.parametrize("major", [2])
-async def test_a_thread_that_leaves_its_session_stops_the_shell_there(opencode, start):
+@pytest.mark.parametrize("moves", [False, True])
+async def test_a_thread_that_leaves_its_session_stops_the_shell_there(opencode, start, moves, tmp_path):
     class Forgetful(Host):
+        async def directory(self, turn):
+            return str(tmp_path) if moves and turn.session_id and turn.message else None
+
         async def reuse(self, turn):
-            return False
+            return moves
 
     engine = await start(Forgetful(opencode.server))
     first, _ = await start_shell(opencode, engine)
