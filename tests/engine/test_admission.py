@@ -133,13 +133,18 @@ async def test_actors_can_choose_the_same_run_id_and_learn_nothing_of_each_other
     assert (await engine.result(ADA, "1")).status == "completed"
 
 
-async def test_concurrent_sends_to_one_thread_write_it_once_each(fake, server, sqlite_url):
+async def test_concurrent_sends_to_one_thread_share_writes_and_are_refused_one_by_one(
+    fake, server, sqlite_url
+):
     async with stores.open(sqlite_url) as store, Engine(store, Host(server)) as engine:
         first = await engine.send(ADA, fake.script(Step(["Half ", Stall()])))
         await nth(engine, first, oc.TextDelta)
         written, put = [], store.put
         store.put = lambda key, *arguments, **more: written.append(key) or put(key, *arguments, **more)
-        await asyncio.gather(*[engine.send(ADA, f"{n}", thread_id=first.thread_id) for n in range(40)])
+        modes = ["queue", "refuse"] * 20
+        sends = [engine.send(ADA, mode, thread_id=first.thread_id, mode=mode) for mode in modes]
+        sent = await asyncio.gather(*sends, return_exceptions=True)
 
-        assert len(await engine.queue(ADA, first.thread_id)) == 40
-        assert sum(key.startswith("engine/thread/") for key in written) == 40
+        assert [isinstance(each, Busy) for each in sent] == [False, True] * 20
+        assert {run.id for run in await engine.queue(ADA, first.thread_id)} == {run.id for run in sent[::2]}
+        assert sum(key.startswith("engine/thread/") for key in written) <= 20

@@ -16,6 +16,7 @@ from uuid import uuid4
 from attrs import evolve
 
 from opencode_rx.engine.errors import NotFound
+from opencode_rx.engine.state.batches import Batches
 from opencode_rx.engine.state.records import Claim, Records, ThreadRecord
 from opencode_rx.engine.state.tables import Update, resolved
 from opencode_rx.errors import ConflictError, Error
@@ -38,6 +39,7 @@ class Worker:
     def __init__(self, records: Records, lease: float, drive: Duty, tidy: Duty) -> None:
         self.claims: set[Claim] = set()
         self._records = records
+        self._threads = Batches(records.threads)
         self._lease = lease
         self._drive = drive
         self._tidy = tidy
@@ -90,26 +92,30 @@ class Worker:
             return evolve(thread, owner=claim.id) if thread.busy and not thread.owner else thread
 
         self.claims.add(claim)
+        duties = [self._drive, self._tidy]
         try:
             await together([self._records.claims.put(claim, claim.actor_id, claim.id), *first])
-            return await self._records.threads.update(change_and_own, claim.actor_id, claim.thread_id)
+            thread = await self._threads.update(change_and_own, claim.actor_id, claim.thread_id)
+            if thread.owner != claim.id and claim.run_id not in thread.dropped:
+                duties = []  # as after a send that only joins the queue
+            return thread
         except Exception:
             await self._tidy(claim)  # now, so that a refused run id is free when its caller hears of it
             raise
         finally:
             if self._running:
-                self.spawn(self._hold(claim))
+                self.spawn(self._hold(claim, duties))
 
-    async def _hold(self, claim: Claim) -> None:
+    async def _hold(self, claim: Claim, duties: list[Duty]) -> None:
         def report(error: Exception) -> bool:
             log.error("Cannot drive the thread %s; trying again.", claim.thread_id, exc_info=error)
             return True
 
-        await retry(partial(self._see_through, claim), when=report, pauses=repeat(self._lease / 5))
+        await retry(partial(self._see_through, claim, duties), when=report, pauses=repeat(self._lease / 5))
 
-    async def _see_through(self, claim: Claim) -> None:
-        await self._drive(claim)
-        await self._tidy(claim)
+    async def _see_through(self, claim: Claim, duties: list[Duty]) -> None:
+        for duty in duties:
+            await duty(claim)
         await self._records.claims.delete(claim.actor_id, claim.id)
         self.claims.remove(claim)
 
