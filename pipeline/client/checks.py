@@ -69,8 +69,9 @@ def check_text(value: object, what: str) -> None:
 def known(given: Mapping[str, object], options: type) -> dict[str, Any]:
     """Returns the keyword arguments for the class `options`. None means the default."""
     names = fields_dict(options)
-    for name in given.keys() - names:
-        raise OptionError(f"There is no option {name}.{suggestion(name, names)}")
+    for name in given:
+        if name not in names:
+            raise OptionError(f"There is no option {name}.{suggestion(name, names)}")
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -104,8 +104,9 @@ def answers(questions: Sequence[Question], given: object) -> dict[str, Answer]:
     if not isinstance(given, Mapping):
         raise Invalid("Answers map each question's id to its answer.")
     ids = [question.id for question in questions]
-    for stranger in given.keys() - ids:
-        raise Invalid(f"There is no question {stranger!r:.60}. The ids are {', '.join(ids)}.")
+    for id in given:
+        if id not in ids:
+            raise Invalid(f"There is no question {id!r:.60}. The ids are {', '.join(ids)}.")
     found = {question.id: _answer(question, given.get(question.id)) for question in questions}
     return {id: answer for id, answer in found.items() if answer is not None}
 

@@ -96,9 +96,7 @@ class Engine:
         services, worker = self._services, self._worker
         async with AsyncExitStack() as stack:
             if services.tools:
-                services.tools_url = services.tools.url or await stack.enter_async_context(
-                    tool_calls.serving(services)
-                )
+                services.tools_url = await stack.enter_async_context(tool_calls.serving(services))
             await worker.start(LateSpend(services, worker.spawn).sweep)
             stack.push_async_callback(worker.stop)
             self._resources = stack.pop_all()

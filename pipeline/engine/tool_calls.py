@@ -14,6 +14,7 @@ from opencode_rx.client.functions.function import ToolError
 from opencode_rx.client.functions.listener import listen, loopback_url
 from opencode_rx.client.functions.mcp import FunctionCall, McpReply, ReadBody, Toolbox
 from opencode_rx.client.server import Server
+from opencode_rx.client.session import Session
 from opencode_rx.engine.app_tools import AppTools
 from opencode_rx.engine.services import Services
 from opencode_rx.engine.state.records import AskRecord, Records, RunRecord, ThreadRecord
@@ -33,7 +34,9 @@ async def answer(services: Services, method: str, authorization: str, read: Read
     if tools is None:
         return McpReply(404)
     bearer = tools.bearer(authorization)
-    toolbox = bearer and Toolbox(
+    if bearer is None:
+        return await mcp.respond(None, method, read)
+    toolbox = Toolbox(
         {name: tool.function for name, tool in tools.named.items()},  # each run's rules narrow the list
         partial(_call, services, tools, *bearer),
         frozenset(name for name, tool in tools.named.items() if not tool.action),
@@ -43,11 +46,14 @@ async def answer(services: Services, method: str, authorization: str, read: Read
 
 @asynccontextmanager
 async def serving(services: Services) -> AsyncIterator[str]:
-    """Serves the tools on loopback, and gives the URL.
+    """Gives the tools' URL. Unless the application serves them, this does so on loopback.
 
     OpenCode keeps that URL through a restart or takeover of ours. So the port is kept in the store, and
     all the engines of a machine listen on it together.
     """
+    if services.tools and services.tools.url:
+        yield services.tools.url
+        return
     ports, handler = services.records.ports, partial(answer, services)
     async with AsyncExitStack() as stack:
 
@@ -92,12 +98,13 @@ async def _find_turn(
         raise ToolError(_OUTSIDE)
     any_run, _ = next(iter(running.values()))
     server = (await services.host.place(any_run.actor)).server
+    session: Session | None = server.session(caller)
     with suppress(ServerError):
-        while caller not in running and (parent := await server.session(caller).parent()):
-            caller = parent.id
-    if caller not in running:
-        raise ToolError(_OUTSIDE)
-    return *running[caller], server
+        while session:
+            if session.id in running:
+                return *running[session.id], server
+            session = await session.parent()
+    raise ToolError(_OUTSIDE)
 
 
 def _is_prompted(thread: ThreadRecord) -> bool:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from opencode_rx.client.api.http import Http
 from opencode_rx.client.inputs.mcp import Mcp
-from opencode_rx.client.inputs.models import Model
+from opencode_rx.client.inputs.models import ListedModel
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.permissions.matching import ListedAgent
 from opencode_rx.protocol.frames import Wire
@@ -45,7 +45,7 @@ class Catalog(ABC):
         """Lists the agents, the default one first."""
 
     @abstractmethod
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ListedModel]:
         """Lists the models of the providers that the server can call."""
 
     @abstractmethod

@@ -23,7 +23,7 @@ READ_WITHIN = 60  # seconds. The first request in a directory is slow, because t
 
 
 @frozen
-class Response:
+class HttpReply:
     """A server's answer to a request that it accepted."""
 
     headers: Mapping[str, str]
@@ -59,7 +59,7 @@ class Http(ABC):
         body: object,
         query: Mapping[str, Query],
         within: float | None = READ_WITHIN,
-    ) -> Response:
+    ) -> HttpReply:
         """Sends a request. It fails if the server is silent for `within` seconds."""
         if self.pool.closed:
             raise ServerError(f"The connection to {self.url} is closed: its `async with` block has ended.")
@@ -75,11 +75,11 @@ class Http(ABC):
                 timeout=timeout,
                 raise_for_status=check,
             ) as response:
-                return Response(response.headers, response.content_type, await response.read())
+                return HttpReply(response.headers, response.content_type, await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             raise unreachable(self.url, error) from error
 
-    def decode(self, kind: type[T], response: Response, route: str) -> T:
+    def decode(self, kind: type[T], response: HttpReply, route: str) -> T:
         """Returns the JSON of `response` as a `kind`. `route` names the request in an error."""
         if response.content and response.content_type != "application/json":
             # Both versions answer an unknown route with their web page.

@@ -1,1 +1,1 @@
-"""What a run can be given besides its prompt: files, a model, MCP servers and skills."""
+"""What a run can be given besides its prompt: files, a model, a command, MCP servers and skills."""

@@ -12,7 +12,7 @@ _RELEASE = re.compile(r"-(\d{4,8}|latest|preview)$")  # not `-5`: claude-sonnet-
 
 
 @frozen
-class Model:
+class ListedModel:
     """A model that a server can call."""
 
     provider: str
@@ -34,7 +34,7 @@ def split(name: str, provider: str | None) -> tuple[str | None, str]:
     return (provider, name) if provider or not slash else (first, rest)
 
 
-def candidates(name: str, provider: str | None, models: Collection[Model]) -> list[Model]:
+def candidates(name: str, provider: str | None, models: Collection[ListedModel]) -> list[ListedModel]:
     """Returns the best matches: by id, else by the id's last part, else by that without its release date."""
     provider, id = split(name, provider)
     offered = [model for model in models if provider in (None, model.provider)]
@@ -46,7 +46,7 @@ def candidates(name: str, provider: str | None, models: Collection[Model]) -> li
     return same or [model for model, own in short if _RELEASE.sub("", own) == _plain(id)]
 
 
-def resolve(name: str, provider: str | None, models: Collection[Model]) -> Model:
+def resolve(name: str, provider: str | None, models: Collection[ListedModel]) -> ListedModel:
     """Returns the one model that `name` means. If there are several or none, the error lists some."""
     found = candidates(name, provider, models)
     if len(found) == 1:
@@ -67,7 +67,7 @@ def resolve(name: str, provider: str | None, models: Collection[Model]) -> Model
     raise OptionError(message)
 
 
-def _near(id: str, models: Collection[Model]) -> list[Model]:
+def _near(id: str, models: Collection[ListedModel]) -> list[ListedModel]:
     short = [(model, _plain(model.id.rpartition("/")[2])) for model in models]
     close = get_close_matches(_plain(id.rpartition("/")[2][:200]), {own for _, own in short}, 5)
     return [model for name in close for model, own in short if own == name]
@@ -78,5 +78,5 @@ def _plain(id: str) -> str:
     return id.lower().replace(".", "-")
 
 
-def _listed(models: list[Model]) -> str:
+def _listed(models: list[ListedModel]) -> str:
     return ", ".join(model.name for model in models[:10])

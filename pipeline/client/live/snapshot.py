@@ -90,7 +90,7 @@ class Reading:
             no_new_child = all(child in children_before or self.known(child) for child in children)
             if no_new_child and total_before == (info and info.total):
                 return info, turns, since, children
-        return info and evolve(info, total=None), turns, since, children
+        return evolve(info, total=None) if info else None, turns, since, children
 
     async def _active_children(self, session: str, since: int) -> list[str]:
         def is_active(child: Info) -> bool:

@@ -3,6 +3,7 @@
 The plugin is the JavaScript in `js/`: `index.js` for 1.x, and `server.js` for 2.x. It needs no package.
 It judges the parts of a shell line that OpenCode overlooks, follows symbolic links to the file that a call
 names, holds subagents to all of a run's rules, and keeps the server's password out of the model's shell.
+It also adds the skills and sampling settings of `launch`, and on 2.x tells when an MCP server's tools are in.
 """
 
 import json

@@ -42,13 +42,10 @@ class FunctionServer:
     @asynccontextmanager
     async def serving(self, registry: Registry) -> AsyncIterator[None]:
         """Listens, and connects OpenCode, for the length of an `async with`."""
-        from opencode_rx.client.functions.listener import (  # a web server is slow to import
-            listen,
-            loopback_url,
-        )
+        from opencode_rx.client.functions import listener  # a web server is slow to import
 
-        async with listen(self._answer) as port:
-            server = RemoteMcp(loopback_url(port), {"Authorization": self._authorization})
+        async with listener.listen(self._answer) as port:
+            server = RemoteMcp(listener.loopback_url(port), {"Authorization": self._authorization})
             shown = [(each.name, each.description, each.schema) for each in self._functions.values()]
             async with registry.private(server, msgspec.json.encode(shown)) as self.name:
                 yield
@@ -109,11 +106,9 @@ class FunctionServer:
         return event
 
     def _renamed_block(self, block: Block) -> Block:
-        return (
-            evolve(block, tool_name=self._short(block.tool_name))
-            if isinstance(block, ToolUseBlock)
-            else block
-        )
+        if isinstance(block, ToolUseBlock):
+            return evolve(block, tool_name=self._short(block.tool_name))
+        return block
 
     async def _answer(self, method: str, authorization: str, read: ReadBody) -> McpReply:
         is_known = secrets.compare_digest(
@@ -136,11 +131,8 @@ class FunctionServer:
         """Uses up the event of this call, if it has come. 1.x names no session, so there the input tells."""
         for id, use in self._unclaimed.items():
             is_same = use.session_id == call.session_id if call.session_id else use.input == call.arguments
-            if (
-                is_same
-                and self._short(use.tool_name) == call.function.name
-                and id not in self._asking.values()
-            ):
+            is_approved = id not in self._asking.values()
+            if is_same and is_approved and self._short(use.tool_name) == call.function.name:
                 del self._unclaimed[id]
                 return True
         return False

@@ -44,7 +44,7 @@ _STILL_AT_WORK = (
 )
 
 
-class Lifecycle:
+class RunLifecycle:
     """Takes a run's events as they come, stops its turn when it must, and sees that it gets one result."""
 
     def __init__(self, project: Project, request: RunRequest, handlers: Handlers) -> None:

@@ -12,7 +12,7 @@ from opencode_rx.client.budget import Share
 from opencode_rx.client.inputs import files, models
 from opencode_rx.client.inputs.commands import Definition
 from opencode_rx.client.inputs.files import LoadedFile
-from opencode_rx.client.inputs.models import Model
+from opencode_rx.client.inputs.models import ListedModel
 from opencode_rx.client.launch_options import Settings
 from opencode_rx.client.options import Options
 from opencode_rx.client.permissions import matching
@@ -34,7 +34,9 @@ class Planner:
         self.registry = Registry(client.catalog)
         self._client = client
         self._settings = settings
-        self._models: dict[tuple[str, str | None], Model] = {}  # the whole list is hundreds of kilobytes
+        self._models: dict[
+            tuple[str, str | None], ListedModel
+        ] = {}  # the whole list is hundreds of kilobytes
         self._listing = asyncio.Lock()
 
     async def plan(self, session: str | None, options: Options, functions: FunctionServer | None) -> Plan:
@@ -127,19 +129,19 @@ class Planner:
         if delegate and options.ruled and matching.effect_on(rules, delegation, delegate) == "deny":
             raise OptionError(f"The command {options.command} delegates to {delegate}, which is denied.")
 
-    async def _model(self, name: str, provider: str | None = None) -> Model:
+    async def _model(self, name: str, provider: str | None = None) -> ListedModel:
         async with self._listing:
             if (name, provider) not in self._models:
                 listed = await self._client.catalog.models()
                 self._models[name, provider] = models.resolve(name, provider, listed)
         return self._models[name, provider]
 
-    async def _implied_model(self, held: Held, agent: ListedAgent) -> Model | None:
+    async def _implied_model(self, held: Held, agent: ListedAgent) -> ListedModel | None:
         """Returns the model that the server would use for a run that names none."""
         name = agent.model or held.model or await self._client.catalog.default_model()
         return await self._model(name) if name else None
 
-    def _check_model(self, model: Model, options: Options, attachments: Sequence[LoadedFile]) -> None:
+    def _check_model(self, model: ListedModel, options: Options, attachments: Sequence[LoadedFile]) -> None:
         for file in attachments:
             if file.kind not in ("text", *model.reads):
                 raise OptionError(f"{model.name} takes no {file.kind}, so it cannot be given {file.name}.")
@@ -174,7 +176,7 @@ def _with_command(
     return evolve(options, agent=command.agent or options.agent), None
 
 
-def _with_effort(model: Model | None, effort: str) -> Model:
+def _with_effort(model: ListedModel | None, effort: str) -> ListedModel:
     if model is None:
         raise OptionError("effort needs a model, and the server has no default.")
     if effort not in model.efforts:

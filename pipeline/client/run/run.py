@@ -11,7 +11,7 @@ from opencode_rx.client.functions.answers import OutputError, read_answer
 from opencode_rx.client.options import Value
 from opencode_rx.client.run import undo
 from opencode_rx.client.run.handlers import Handlers
-from opencode_rx.client.run.lifecycle import Lifecycle
+from opencode_rx.client.run.lifecycle import RunLifecycle
 from opencode_rx.client.run.project import Project
 from opencode_rx.client.run.requests import RunRequest
 from opencode_rx.errors import Error, OptionError, RevertError
@@ -34,7 +34,7 @@ class Run(Generic[Value]):
     def __init__(
         self, project: Project, request: RunRequest, handlers: Handlers, on_done: Callable[["Run"], None]
     ) -> None:
-        self._life = Lifecycle(project, request, handlers)
+        self._life = RunLifecycle(project, request, handlers)
         self._output, self._driver, self._task = self._life.output, self._life.driver, self._life.task
         self._task.add_done_callback(lambda _: on_done(self))
 

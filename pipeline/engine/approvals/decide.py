@@ -44,7 +44,8 @@ async def decide(records: Records, actor: Actor, run_id: str, request_id: str, d
             raise Invalid("Approve or reject an approval." if is_approval else "Answer or skip a question.")
         if ask.approver is not None and ask.approver not in actor.roles:
             raise Forbidden(f"This approval is for the role {ask.approver!r}.")
-        if outcome := _outcome(run, ask):
+        outcome = _outcome(run, ask)
+        if outcome:
             raise TooLate(f"The ask is settled already: {outcome}.")
         if isinstance(ask.event, UserInputRequest) and decision.kind == "answered":
             answers = checks.answers(ask.event.questions, decision.answers)

@@ -111,11 +111,11 @@ def bind(thread: ThreadRecord, session: Binding | None) -> ThreadRecord:
 
 def commit(thread: ThreadRecord, session: Binding, prompt_id: str) -> ThreadRecord:
     """Notes that the active run's prompt is about to be sent to `session`."""
-    assert thread.active
-    if thread.active.began is None:
-        thread = evolve(thread, last_prompt=(thread.active.run_id, prompt_id))
-    assert thread.active
-    active = evolve(thread.active, prompt_id=prompt_id, began=thread.active.began or now())
+    active = thread.active
+    assert active
+    if active.began is None:
+        thread = evolve(thread, last_prompt=(active.run_id, prompt_id))
+    active = evolve(active, prompt_id=prompt_id, began=active.began or now())
     return evolve(bind(thread, session), adrift=False, active=active)
 
 

@@ -59,7 +59,7 @@ class RunAsks:
         del self._approving[task]
         # OpenCode refuses all the open approvals of a session along with one, so a refusal is sent last.
         while others := self._still_approving(request.session_id):
-            if request.request_id in self._journal.asks:
+            if request.request_id in self._journal.asks:  # meanwhile, clients should see it as refused
                 await asyncio.shield(self.settle([request.request_id]))
             await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
         return Reject(refusal(decision))

@@ -72,7 +72,9 @@ class Job:
             result = await self._attempt() if resumed else self._ending("aborted")
         await asks.settle(asks.open)
         result = await self._with_earlier_shells(result)
-        cut_short = not result.background and await journal.tie_up(result.status)
+        cut_short = False
+        if not result.background:  # or what is still open goes on, and ends in a wake-up
+            cut_short = await journal.tie_up(result.status)
         await owner.confirm()  # a process that only paused must settle nothing
         usage = journal.usage
         lost_sight = owner.active.resumes or (is_lost(result) and journal.begun)
@@ -109,12 +111,15 @@ class Job:
         if active.prompt_id:  # OpenCode may have the turn, and even to stop it we must join it
             return await self._follow(await starter.prepare(), starter, joining=True)
         start = None if active.stop else await race(starter.prepare(), self._owner.stopped())
-        return await self._follow(start, starter, joining=False) if start else self._ending("aborted")
+        if start is None:
+            return self._ending("aborted")
+        return await self._follow(start, starter, joining=False)
 
     async def _follow(self, start: Callable[[], Run], starter: Starter, *, joining: bool) -> ev.Result:
         run, shells = start(), self._owner.active.shells
 
         async def abort_when_told() -> None:
+            """Never returns, since it is the run's own result that ends the race."""
             await race(self._await_stop(starter.timeout), starter.watch_for_wake_up())
             if joining:
                 await anext(aiter(run))  # until it has found the turn, a run has nothing to abort

@@ -12,14 +12,7 @@ from attrs import evolve
 from opencode_rx.engine.cluster.owner import Owner
 from opencode_rx.engine.host import HOOK_TIMEOUT, Host, Turn
 from opencode_rx.engine.services import Services
-from opencode_rx.engine.state.records import (
-    Active,
-    Claim,
-    Records,
-    RunRecord,
-    ThreadRecord,
-    now,
-)
+from opencode_rx.engine.state.records import Active, Claim, Records, RunRecord, ThreadRecord, now
 from opencode_rx.engine.turn.compaction import compact
 from opencode_rx.engine.turn.job import Job
 from opencode_rx.engine.turn.journal import Journal
@@ -174,7 +167,8 @@ async def _remove_run(records: Records, run: RunRecord) -> None:
 async def _delete_sessions(services: Services, thread: ThreadRecord, actor: Actor) -> None:
     for session in filter(None, (*thread.former, thread.session)):
         try:
-            if server := await services.server_of(actor, session):
+            server = await services.server_of(actor, session)
+            if server:
                 await server.session(session.session_id).delete()
         except Exception:
             log.exception("The session %s of a deleted thread stays on OpenCode.", session.session_id)

@@ -34,11 +34,12 @@ def for_this_prompt(options: RunOptions, active: Active) -> RunOptions:
         left["command"] = None
     if active.wake:
         left["output_type"] = None
-    if steps := options.get("max_steps"):
+    steps, tokens, cost = options.get("max_steps"), options.get("max_tokens"), options.get("max_cost_usd")
+    if steps:
         left["max_steps"] = max(steps - active.steps, 1)
-    if tokens := options.get("max_tokens"):
+    if tokens:
         left["max_tokens"] = max(tokens - active.spent.tokens, 1)
-    if cost := options.get("max_cost_usd"):
+    if cost:
         left["max_cost_usd"] = max(cost - (active.spent.cost_usd or 0), _A_TRACE)
     return left
 

@@ -1,10 +1,10 @@
 import pytest
 
 from opencode_rx import OptionError
-from opencode_rx.client.inputs.models import Model, resolve
+from opencode_rx.client.inputs.models import ListedModel, resolve
 
 MODELS = [
-    Model(*name.split("/", 1))
+    ListedModel(*name.split("/", 1))
     for name in (
         "anthropic/claude-opus-4-20250514",
         "anthropic/claude-sonnet-4-5",

@@ -7,7 +7,7 @@ from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Edit, Undoable
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.v1 import messages, snapshots, unfinished
 from opencode_rx.client.api.v1.http import session_path
-from opencode_rx.client.api.v1.replies import FORK_MARK, Paths, SessionReply
+from opencode_rx.client.api.v1.replies import FORK_MARK, PathsReply, SessionReply
 from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.protocol.v1.history import Stored, turns
@@ -48,7 +48,7 @@ class V1Actions(Actions):
         undone = _from_prompt(stored, start)
         if not undone:
             return None
-        root = (await self._http.read(Paths, "/path")).worktree
+        root = (await self._http.read(PathsReply, "/path")).worktree
         first_turn = turns(session, undone)[0].ids
         cut_short = await unfinished.read_diffs(self._http, undone, root)
         files = snapshots.changes(undone, root, cut_short or {})

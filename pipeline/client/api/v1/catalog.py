@@ -8,7 +8,7 @@ from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.v1.replies import AgentReply, Configuration
 from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
-from opencode_rx.client.inputs.models import Model
+from opencode_rx.client.inputs.models import ListedModel
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.permissions.matching import ListedAgent
 from opencode_rx.errors import ServerError
@@ -69,7 +69,7 @@ class V1Catalog(Catalog):
     async def agents(self) -> list[ListedAgent]:
         return [_agent(agent) for agent in await self._http.read(list[AgentReply], "/agent")]
 
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ListedModel]:
         providers = (await self._http.read(_Providers, "/config/providers")).providers
         return [_model(each.id, id, model) for each in providers for id, model in each.models.items()]
 
@@ -85,9 +85,8 @@ class V1Catalog(Catalog):
         return {name: status.fault for name, status in servers.items()}
 
     async def add_mcp(self, name: str, server: Mcp) -> None:
-        await self._http.request(
-            "POST", "/mcp", {"name": name, "config": {**mcp.config(server), "timeout": _NO_TIMEOUT}}
-        )
+        config = {**mcp.config(server), "timeout": _NO_TIMEOUT}
+        await self._http.request("POST", "/mcp", {"name": name, "config": config})
 
     async def until_offered(self, name: str, *, may_be_stale: bool) -> None:
         """There is nothing to wait for: 1.x takes the tools in as it connects."""
@@ -101,7 +100,9 @@ def _agent(agent: AgentReply) -> ListedAgent:
     return ListedAgent(agent.name, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
 
 
-def _model(provider: str, id: str, model: _Model) -> Model:
+def _model(provider: str, id: str, model: _Model) -> ListedModel:
     priced = bool(model.cost.input or model.cost.output)
     reads = tuple(kind for kind, can in model.capabilities.input.items() if can)
-    return Model(provider, id, priced, model.capabilities.temperature, reads, tuple(model.variants or ()))
+    return ListedModel(
+        provider, id, priced, model.capabilities.temperature, reads, tuple(model.variants or ())
+    )

@@ -17,7 +17,7 @@ from opencode_rx.client.api.v1.delegation import V1Gate
 from opencode_rx.client.api.v1.http import session_path
 from opencode_rx.client.api.v1.permissions import V1Rules, release
 from opencode_rx.client.api.v1.prompts import V1Prompts
-from opencode_rx.client.api.v1.replies import Paths, SessionReply
+from opencode_rx.client.api.v1.replies import PathsReply, SessionReply
 from opencode_rx.client.api.v1.supplements import V1Supplements
 from opencode_rx.client.api.v1.worktrees import V1Worktrees
 from opencode_rx.errors import ServerError
@@ -71,7 +71,7 @@ class V1Client(Client):
         return V1Supplements(self.http, send)
 
     async def _read_directory(self) -> str | None:
-        paths = await unless_missing(self.http.read(Paths, "/path"))
+        paths = await unless_missing(self.http.read(PathsReply, "/path"))
         return paths.directory if paths else None
 
     async def _read_busy(self) -> set[str]:

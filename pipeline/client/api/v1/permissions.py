@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.permissions import Rules
 from opencode_rx.client.api.v1.http import session_path
-from opencode_rx.client.api.v1.replies import RESET, Configuration, Paths, SessionReply
+from opencode_rx.client.api.v1.replies import RESET, Configuration, PathsReply, SessionReply
 from opencode_rx.client.permissions import matching
 from opencode_rx.client.permissions.matching import OUTSIDE, Grant, Grants, ListedAgent, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule
-from opencode_rx.protocol.frames import Wire
+from opencode_rx.protocol.v1.history import Stored
 
 ACTIONS = {
     "shell": ("bash",),
@@ -36,14 +36,6 @@ PLUGIN = "opencode-rx-plugin"  # our plugin adds this one to the configuration, 
 _FORCED_ASK = Grant("bash", "${opencode_rx_*-}", "ask")
 
 
-class _Identified(Wire):
-    id: str
-
-
-class _Message(Wire):
-    info: _Identified
-
-
 class V1Rules(Rules):
     actions = ACTIONS
 
@@ -57,7 +49,7 @@ class V1Rules(Rules):
 
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
         """The server matches a path relative to the repository's root, or to `/` outside a repository."""
-        at = await self._http.read(Paths, "/path") if any(map(matching.is_path, rules)) else None
+        at = await self._http.read(PathsReply, "/path") if any(map(matching.is_path, rules)) else None
         if at is None:
             return matching.translate(rules, ACTIONS, None, lambda path: [path])
         location = self._location(at.directory)
@@ -101,7 +93,7 @@ class V1Rules(Rules):
             # A message's `tools` replace all the rules, so we send an empty message and delete it again.
             messages = f"{session_path(session)}/message"
             body = {"parts": [], "noReply": True, "tools": {RESET: True}}
-            message = await self._http.send(_Message, "POST", messages, body)
+            message = await self._http.send(Stored, "POST", messages, body)
             await self._append(session, grants)
             await self._http.request("DELETE", f"{messages}/{segment(message.info.id)}")
         await self._bind_children(session, _inherited(grants))

@@ -16,7 +16,7 @@ FORK_MARK = "opencode-rx-fork"
 _FORK_TITLE = re.compile(r" \(fork #\d+\)$")
 
 
-class Paths(Wire):
+class PathsReply(Wire):
     """Where a directory is, with links resolved."""
 
     directory: str

@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 
 from yarl import URL
 
-from opencode_rx.client.api.v1.replies import Paths
+from opencode_rx.client.api.v1.replies import PathsReply
 from opencode_rx.client.api.worktrees import Checkout, Worktrees
 from opencode_rx.errors import ServerError
 from opencode_rx.protocol.frames import Frame, Wire
@@ -21,7 +21,7 @@ class _Created(Wire):
 
 class V1Worktrees(Worktrees):
     async def checkout(self) -> Checkout:
-        paths = await self._http.read(Paths, "/path")
+        paths = await self._http.read(PathsReply, "/path")
         return Checkout(paths.directory, paths.worktree)
 
     async def create(self, name: str) -> str:

@@ -4,9 +4,9 @@ from pathlib import PurePosixPath
 from urllib.parse import quote
 
 from opencode_rx.client.api.actions import NO_SNAPSHOTS, Actions, Edit, Undoable
-from opencode_rx.client.api.http import segment, session_segment, unless_missing
+from opencode_rx.client.api.http import segment, unless_missing
 from opencode_rx.client.api.v2.diffs import diffs_of, edited_turns, messages_back_to
-from opencode_rx.client.api.v2.http import data, session_path
+from opencode_rx.client.api.v2.http import data, experimental_path, session_path
 from opencode_rx.client.api.v2.prompts import OF_NEXT_PROMPT
 from opencode_rx.client.api.v2.replies import SessionReply
 from opencode_rx.protocol.dialect import text
@@ -31,8 +31,7 @@ class V2Actions(Actions):
     async def compact(self, session: str) -> str | None:
         path = session_path(session)
         admitted = await data(self._http, _Admitted, f"{path}/compact", {}, method="POST")
-        wait = f"/api/experimental/session/{session_segment(session)}/wait"
-        await self._http.fetch("POST", wait, None, {}, within=None)
+        await self._http.fetch("POST", f"{experimental_path(session)}/wait", None, {}, within=None)
         stored = await unless_missing(data(self._http, Stored, f"{path}/message/{segment(admitted.id)}"))
         if stored and stored.status == "completed":
             return None

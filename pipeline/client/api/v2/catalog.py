@@ -10,7 +10,7 @@ from opencode_rx.client.api.v2.http import data, until_loaded
 from opencode_rx.client.api.v2.replies import AgentReply, ModelRef
 from opencode_rx.client.inputs import mcp
 from opencode_rx.client.inputs.mcp import Mcp
-from opencode_rx.client.inputs.models import Model
+from opencode_rx.client.inputs.models import ListedModel
 from opencode_rx.client.inputs.skills import ListedSkill
 from opencode_rx.client.permissions.matching import ListedAgent
 from opencode_rx.errors import ServerError
@@ -88,7 +88,7 @@ class V2Catalog(Catalog):
     async def agents(self) -> list[ListedAgent]:
         return [_agent(agent) for agent in await data(self._http, list[AgentReply], "/api/agent")]
 
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ListedModel]:
         return [
             _model(model) for model in await data(self._http, list[_Model], "/api/model") if model.package
         ]
@@ -145,7 +145,7 @@ def _agent(agent: AgentReply) -> ListedAgent:
     return ListedAgent(agent.id, agent.grants, agent.mode != "primary", model, agent.mode != "subagent")
 
 
-def _model(model: _Model) -> Model:
+def _model(model: _Model) -> ListedModel:
     priced = any(cost.input or cost.output for cost in model.cost)
     able, efforts = model.capabilities, tuple(variant.id for variant in model.variants)
-    return Model(model.provider_id, model.id, priced, able.temperature, able.input, efforts)
+    return ListedModel(model.provider_id, model.id, priced, able.temperature, able.input, efforts)

@@ -16,7 +16,7 @@ from opencode_rx.client.api.v2.commands import V2Commands
 from opencode_rx.client.api.v2.http import data, pages, session_path
 from opencode_rx.client.api.v2.permissions import V2Rules
 from opencode_rx.client.api.v2.prompts import V2Prompts
-from opencode_rx.client.api.v2.replies import Location, SessionReply
+from opencode_rx.client.api.v2.replies import LocationReply, SessionReply
 from opencode_rx.client.api.v2.supplements import V2Supplements
 from opencode_rx.client.api.v2.worktrees import V2Worktrees
 from opencode_rx.errors import ServerError
@@ -70,7 +70,7 @@ class V2Client(Client):
         return V2Supplements(self.http, send)
 
     async def _read_directory(self) -> str | None:
-        location = await unless_missing(self.http.read(Location, "/api/location"))
+        location = await unless_missing(self.http.read(LocationReply, "/api/location"))
         return location.directory if location else None
 
     async def _get(self, kind: type[T], path: str) -> T | None:

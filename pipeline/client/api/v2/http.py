@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from attrs import frozen
 
-from opencode_rx.client.api.http import READ_WITHIN, Http, Query, Response, session_segment, unless_missing
+from opencode_rx.client.api.http import READ_WITHIN, Http, HttpReply, Query, session_segment, unless_missing
 from opencode_rx.errors import ServerError
 from opencode_rx.protocol.frames import Wire
 from opencode_rx.rx.retry import backoff, retry
@@ -38,7 +38,7 @@ class V2Http(Http):
         body: object,
         query: Mapping[str, Query],
         within: float | None = READ_WITHIN,
-    ) -> Response:
+    ) -> HttpReply:
         """Sends a request, and repeats it while the server is still loading the directory's plugins."""
         attempt = partial(super().fetch, method, path, body, query, within)
         return await retry(attempt, when=_is_loading, pauses=backoff(0.1, 2), within=READ_WITHIN)
@@ -54,6 +54,11 @@ def _is_loading(error: Exception) -> bool:
 def session_path(session: str) -> str:
     """Returns the path of a session's routes."""
     return f"/api/session/{session_segment(session)}"
+
+
+def experimental_path(session: str) -> str:
+    """Returns the path of a session's routes that are still experimental."""
+    return f"/api/experimental/session/{session_segment(session)}"
 
 
 async def data(
@@ -77,9 +82,10 @@ async def pages(
     limit = first
     while True:
         page = await unless_missing(http.read(shape, path, limit=limit, **query))
-        cursor = page and page.cursor and page.cursor.next
-        if not page or not cursor or len(page.data) < limit:  # the last page has a cursor too
-            yield (page.data if page else []), True
+        items = page.data if page else []
+        cursor = page.cursor.next if page and page.cursor else None
+        is_last = not cursor or len(items) < limit  # the last page has a cursor too
+        yield items, is_last
+        if is_last:
             return
-        yield page.data, False
         query, limit = {"cursor": cursor}, LARGEST_PAGE

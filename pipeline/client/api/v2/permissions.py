@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opencode_rx.client.api.http import unless_missing
 from opencode_rx.client.api.permissions import Rules
 from opencode_rx.client.api.v2.http import data, pages, session_path, until_loaded
-from opencode_rx.client.api.v2.replies import Location, SessionReply
+from opencode_rx.client.api.v2.replies import LocationReply, SessionReply
 from opencode_rx.client.permissions import matching
 from opencode_rx.client.permissions.matching import OUTSIDE, Grant, Grants, ListedAgent, Notice, Ruling
 from opencode_rx.client.permissions.rules import Rule
@@ -52,7 +52,11 @@ class V2Rules(Rules):
 
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
         """The server matches a path relative to the directory if it is in the project, and else in full."""
-        at = await self._http.read(Location, "/api/location") if any(map(matching.is_path, rules)) else None
+        at = (
+            await self._http.read(LocationReply, "/api/location")
+            if any(map(matching.is_path, rules))
+            else None
+        )
         if at is None:
             return matching.translate(rules, ACTIONS, None, lambda path: [path])
         location = self._location(at.directory)
@@ -80,7 +84,7 @@ class V2Rules(Rules):
 
     async def keep_asks(self, grants: Grants, agents: Sequence[ListedAgent]) -> Ruling:
         """An "always" that somebody once gave in this project beats an ask rule, but not a denial."""
-        project = (await self._http.read(Location, "/api/location")).project.id
+        project = (await self._http.read(LocationReply, "/api/location")).project.id
         saved = await data(self._http, list[_Saved], "/api/permission/saved", projectID=project)
         kept: list[Grant] = []
         denied: list[Grant] = []

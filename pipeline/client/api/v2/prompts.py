@@ -1,9 +1,8 @@
 """The requests that start work on 2.x, where the session holds the agent, model and instructions."""
 
-from opencode_rx.client.api.http import segment
 from opencode_rx.client.api.plan import Held, Plan
 from opencode_rx.client.api.prompts import Prompts, given
-from opencode_rx.client.api.v2.http import data, session_path
+from opencode_rx.client.api.v2.http import data, experimental_path, session_path
 from opencode_rx.client.api.v2.replies import SessionReply
 from opencode_rx.client.options import Options
 
@@ -35,7 +34,7 @@ class V2Prompts(Prompts):
             chosen = given(providerID=provider, id=id, variant=options.effort)
             await self._http.request("POST", f"{path}/model", {"model": chosen})
 
-        entry = f"/api/experimental/session/{segment(session)}/instructions/entries/opencode-rx"
+        entry = f"{experimental_path(session)}/instructions/entries/opencode-rx"
         if options.system:
             await self._http.request("PUT", entry, {"value": options.system})
         elif not held.new:

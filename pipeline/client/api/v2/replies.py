@@ -11,7 +11,7 @@ class Repository(Wire):
     directory: str | None = None  # the root of the checkout that the location is in
 
 
-class Location(Wire):
+class LocationReply(Wire):
     """Where a directory is."""
 
     directory: str
