@@ -160,7 +160,7 @@ class Subscription:
 
         Some releases leave events out of the stream, never say idle, or say it too soon.
         """
-        quiet = self._seconds_quiet
+        quiet = 0 if self._heard else self._seconds_quiet  # a frame may have come while we asked
         overdue = quiet in _LOOK_AFTER or (quiet + 1) % _THEN_EVERY == 0
         contradicted = any(self.cursors.of(session).belies(session in busy) for session in open)
         if (overdue or contradicted) and not self._worker:
