@@ -6,6 +6,7 @@ That is how gaps, clocks and whatever was read over REST reach code that does no
 from opencode_rx.events.content import Failure, FileChange, Status
 from opencode_rx.events.usage import Usage
 from opencode_rx.protocol.frames import Body
+from opencode_rx.protocol.tracker.part import PartKey
 from opencode_rx.protocol.tracker.session import Session
 from opencode_rx.protocol.tracker.sessions import Tracker
 
@@ -111,13 +112,13 @@ class OpenPart(Body):
 
     name = "snapshot.part"
     message_id: str
-    part_id: str
+    part: PartKey
     thinking: bool
 
     def apply(self, session: Session) -> None:
         step = session.work.steps.get(self.message_id)
         if step:
-            session.work.part_of(step, self.part_id, thinking=self.thinking)
+            session.work.part_of(step, self.part, thinking=self.thinking)
 
 
 class Total(Body):

@@ -9,6 +9,9 @@ from opencode_rx.protocol.tracker.outlet import Outlet
 _HALF = re.compile(r"[\ud800-\udfff]")
 _EARLY_LIMIT = 10_000
 
+# A part as the server names it. 1.x gives it an id, and 2.x only its message, its kind and its number there.
+PartKey = str | tuple[str, str, int]
+
 
 class Part:
     """Emits a part's deltas for as long as we have had every one since its start.
@@ -22,9 +25,9 @@ class Part:
         "broken", "ended", "id", "kind", "placed",
     )  # fmt: skip
 
-    def __init__(self, outlet: Outlet, id: str) -> None:
+    def __init__(self, outlet: Outlet, key: PartKey) -> None:
         self._outlet = outlet
-        self.id = id
+        self.id = key if isinstance(key, str) else "{}:{}:{}".format(*key)
         self.kind: type[Delta] = TextDelta
         self._pieces: list[str] = []
         self._length = 0

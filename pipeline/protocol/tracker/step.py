@@ -8,7 +8,7 @@ from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.tracker.call import Call
 from opencode_rx.protocol.tracker.meter import Meter
 from opencode_rx.protocol.tracker.outlet import Outlet, elapsed
-from opencode_rx.protocol.tracker.part import Part
+from opencode_rx.protocol.tracker.part import Part, PartKey
 
 
 class Step:
@@ -37,7 +37,7 @@ class Step:
         self.prompt_id = prompt_id  # the prompt that it answers, where the server says
         self.is_summary = is_summary  # it belongs to a compaction, so its text is not an answer
         self.items: list[Part | Call] = []
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[PartKey, Part] = {}
         self.calls: dict[str, Call] = {}  # by the provider's id
         self.paid: set[str] = set()
         self.deferred_end: Callable[[], None] | None = None

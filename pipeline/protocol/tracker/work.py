@@ -8,7 +8,7 @@ from opencode_rx.events.types import TodoListUpdated
 from opencode_rx.events.usage import UNKNOWN, Usage
 from opencode_rx.protocol.tracker.call import Call, CallKey
 from opencode_rx.protocol.tracker.outlet import Outlet
-from opencode_rx.protocol.tracker.part import Part
+from opencode_rx.protocol.tracker.part import Part, PartKey
 from opencode_rx.protocol.tracker.step import Step
 from opencode_rx.rx.bounded import put_bounded
 
@@ -23,23 +23,23 @@ class Work:
     def __init__(self, outlet: Outlet) -> None:
         self._outlet = outlet
         self.steps: dict[str, Step] = {}
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[PartKey, Part] = {}
         self.calls: dict[CallKey, Call] = {}
         self._early: dict[str, tuple[str, Callable[[], None]]] = {}
 
-    def part(self, id: str) -> Part:
-        """Returns the part with this id. A new one keeps its deltas until it is given to a step."""
-        part = self.parts.get(id)
+    def part(self, key: PartKey) -> Part:
+        """Returns the part with this key. A new one keeps its deltas until it is given to a step."""
+        part = self.parts.get(key)
         if part is None:
-            part = Part(self._outlet, id)
-            put_bounded(self.parts, id, part, _EARLY_LIMIT)
+            part = Part(self._outlet, key)
+            put_bounded(self.parts, key, part, _EARLY_LIMIT)
         return part
 
-    def part_of(self, step: Step, id: str, *, thinking: bool, began: int | None = None) -> Part:
-        """Returns the part with this id, which is added to `step` if it is new there."""
-        part = step.parts.get(id)
+    def part_of(self, step: Step, key: PartKey, *, thinking: bool, began: int | None = None) -> Part:
+        """Returns the part with this key, which is added to `step` if it is new there."""
+        part = step.parts.get(key)
         if part is None:
-            part = step.parts[id] = self.part(id)
+            part = step.parts[key] = self.part(key)
             part.place(thinking=thinking, silent=step.is_summary)
             step.add(part, began)
         return part
@@ -93,9 +93,9 @@ class Work:
         if usage and not step.paid:
             step.pay(usage, finish)
         step.close()
-        for part in step.parts.values():
+        for key, part in step.parts.items():
             if part.ended:
-                self.parts.pop(part.id, None)
+                self.parts.pop(key, None)
 
     def abandon(self) -> None:
         """Closes the steps that a turn leaves open, and warns of text that may be incomplete."""

@@ -238,7 +238,7 @@ def _step(turn: PastTurn, message: Stored) -> None:
                 text_ended = steps.ReasoningEnded if thinking else steps.TextEnded
                 turn.add(None, text_ended(id, item.text, ordinal))
             else:
-                turn.add(None, OpenPart(id, steps.part_id(id, item.type, ordinal), thinking))
+                turn.add(None, OpenPart(id, (id, item.type, ordinal), thinking))
     turn.add_ends(ends)
     if message.time.completed is None or message.was_swept:
         turn.open_ids.add(id)

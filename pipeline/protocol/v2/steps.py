@@ -1,6 +1,5 @@
 """The frames of 2.x that make up a step: its text, its tool calls and its spend."""
 
-from functools import lru_cache
 from typing import Any, ClassVar
 
 from msgspec import field
@@ -95,12 +94,6 @@ class RetryScheduled(Body):
         session.retry(self.attempt - 1, message, self.at)
 
 
-@lru_cache(4096)  # each delta asks, and this is cheaper than formatting and hashing
-def part_id(message_id: str, kind: str, ordinal: int) -> str:
-    """Returns an id for a part, which 2.x only numbers within its message and kind."""
-    return f"{message_id}:{kind}:{ordinal}"
-
-
 def _part(
     session: Session, message_id: str, kind: str, ordinal: int, began: int | None = None
 ) -> Part | None:
@@ -108,9 +101,7 @@ def _part(
     step = session.step(message_id)
     if not step:
         return None
-    return session.work.part_of(
-        step, part_id(message_id, kind, ordinal), thinking=kind != "text", began=began
-    )
+    return session.work.part_of(step, (message_id, kind, ordinal), thinking=kind != "text", began=began)
 
 
 @V2.on("session.text.started")
@@ -131,7 +122,7 @@ class TextPartDelta(TextPiece):
     ordinal: int = 0
 
     def apply(self, session: Session) -> None:
-        part = session.work.parts.get(part_id(self.assistant_message_id, self.kind, self.ordinal))
+        part = session.work.parts.get((self.assistant_message_id, self.kind, self.ordinal))
         if part:
             part.add(self.delta)
             return
