@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from reactivex import Observable
 
@@ -41,10 +42,10 @@ class Unify(Stage):
         return self._take  # it takes items of any type, so they need no routing
 
     @on(object)
-    def _take(self, frame: Frame) -> None:
+    def _take(self, frame: Any) -> None:
         try:
             body = frame.body
-            session = self._trackers[frame.origin].by_id[body.session_id]  # type: ignore[index]
+            session = self._trackers[frame.origin].by_id[body.session_id]
         except (KeyError, AttributeError):
             self._take_unusual(frame)
             return

@@ -24,6 +24,8 @@ F = TypeVar("F", bound=Callable[..., None])
 Handler = Callable[[Any], None]
 Operator = Callable[[Observable[A]], Observable[B]]
 
+_marks: dict[object, tuple[type, ...]] = {}  # by method. A compiled one has no room for an attribute.
+
 
 class Routes(dict[type, Handler]):
     """The handler that an item of each type goes to next, which `find` looks up on first use.
@@ -44,7 +46,7 @@ def on(*kinds: type) -> Callable[[F], F]:
     """Marks a method as the handler of these types and their subclasses. The most specific mark wins."""
 
     def mark(method: F) -> F:
-        vars(method)["kinds"] = kinds
+        _marks[method] = kinds
         return method
 
     return mark
@@ -76,7 +78,8 @@ class Stage:
 
 @cache
 def _method(stage: type, kind: type) -> str | None:
-    names = {kind: name for name, method in vars(stage).items() for kind in getattr(method, "kinds", ())}
+    methods = {name: member for name, member in vars(stage).items() if callable(member)}
+    names = {kind: name for name, method in methods.items() for kind in _marks.get(method, ())}
     return next((names[base] for base in kind.__mro__ if base in names), None)
 
 
