@@ -19,8 +19,12 @@ from opencode_rx.storage.sessions import Binding
 async def revert_files(services: Services, run: RunRecord, thread: ThreadRecord) -> None:
     """Puts the files back to how they were before `run`, which answered the thread's last message."""
     prompted, prompt_id = thread.last_prompt or (None, "")
-    if prompted != run.id and not (run.result and run.result.usage.tokens):
-        return  # it never got to the model, so it changed nothing
+    result = run.result
+    got_to_model = run.reply or (
+        result and (result.usage.tokens or result.changes)
+    )  # a fork's shows no spend
+    if prompted != run.id and not got_to_model:
+        return
     session = thread.session if prompted == run.id else None
     server = session and await services.server_of(run.actor, session)
     if not (session and server):

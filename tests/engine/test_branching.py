@@ -21,6 +21,10 @@ async def test_regenerate_starts_from_reverted_files_unless_someone_has_edited_t
     assert file.read_text() == "mine\n"
     assert [run.id for run in await engine.history(ADA, first.thread_id)] == [again.id]
 
+    fork = await engine.fork(ADA, first.thread_id)
+    with pytest.raises(CannotRevert, match="no record"):
+        await engine.regenerate(ADA, fork.id, revert=True)
+
 
 async def test_outside_git_there_is_nothing_to_revert_to(opencode, real):
     first = await turn(real, "Hello")
