@@ -77,7 +77,7 @@ async def until_loaded(http: Http) -> None:
 async def pages(
     http: Http, kind: type[T], path: str, first: int = LARGEST_PAGE, /, **query: Query
 ) -> AsyncGenerator[tuple[list[T], bool], None]:
-    """Yields each page of a list, newest first, and whether it is the last. The first has `first` items."""
+    """Yields each page of a list, newest first, and whether it is the last. They grow from `first` items."""
     shape = _Wrapped[list[kind]]  # type: ignore[valid-type]
     limit = first
     while True:
@@ -88,4 +88,4 @@ async def pages(
         yield items, is_last
         if is_last:
             return
-        query, limit = {"cursor": cursor}, LARGEST_PAGE
+        query, limit = {"cursor": cursor}, min(4 * limit, LARGEST_PAGE)
