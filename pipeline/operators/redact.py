@@ -99,7 +99,7 @@ class Redactor:
         self._deltas = DeltaRedactor(emit, everywhere)
         # A message repeats its tools' outputs. The long ones wait here by call, as given and as redacted.
         self._outputs: Recent[str, tuple[str, str]] = Recent(64)
-        self._cut: set[SessionKey] = set()  # those whose step has been cut short, until its message comes
+        self._cut: Recent[SessionKey, None] = Recent(32_768)  # whose step was cut short, until its message
         # By root: the texts that stop in mid-secret, which later events of the turn repeat.
         self._stubbed: Recent[str | None, list[str]] = Recent(1024)
 
@@ -124,11 +124,11 @@ class Redactor:
         session = event.scope.origin, event.scope.session_id
         if isinstance(event, ev.UsageEvent):
             if event.purpose != "title" and event.finish not in _FINISHED:
-                self._cut.add(session)
+                self._cut.put(session, None)
         elif isinstance(event, (ev.ToolInputStarted, ev.StepStarted)):
             self._deltas.move_on(session)
         elif isinstance(event, ev.Retry):
-            self._cut.add(session)
+            self._cut.put(session, None)
             self._deltas.move_on(session)
         elif isinstance(event, ev.WarningEvent):
             if event.session_id is None:  # it is about the stream, which may have lost frames
@@ -136,12 +136,12 @@ class Redactor:
         elif isinstance(event, (ev.AssistantMessage, ev.Compaction)):
             self._deltas.end(session, is_cut=session in self._cut)
             if session in self._cut:
-                self._cut.remove(session)
+                del self._cut[session]
                 self._note_stubs(event)
         else:
             if isinstance(event, ev.SubagentCompleted):
                 session = event.origin, event.child_session_id
-            self._cut.discard(session)
+            self._cut.pop(session, None)
             self._deltas.end_turn(session)
 
     def _note_stubs(self, event: ev.AssistantMessage | ev.Compaction) -> None:

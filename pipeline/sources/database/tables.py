@@ -27,11 +27,17 @@ class Rows:
     def __init__(self, sql: sqlite3.Connection, tables: set[str], skip: Callable[[str], None]) -> None:
         self.execute = sql.execute
         self.tables = tables  # the names of all those in the file
+        self._open = sql.blobopen
         self._skip = skip
 
     def columns(self, table: str) -> set[str]:
         """Returns the names of a table's columns, or none if there is no such table."""
         return {row[1] for row in self.execute(f"PRAGMA table_info({table})")}
+
+    def peek(self, table: str, rowid: int) -> bytes:
+        """Returns the start of a row's JSON. Any query would read all of it, which can be megabytes."""
+        with self._open(table, "data", rowid, readonly=True) as data:
+            return data.read(1024)
 
     def decoded(self, decoder: Decoder[T], query: str, session: str, *more: Any) -> list[tuple[T, Any]]:
         """Runs a query for a session's JSON and one other column, and returns both with the JSON decoded."""

@@ -1,6 +1,6 @@
 """The tables of 1.x: a row for each session, each message and each part of a message."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -28,7 +28,11 @@ _LAST_MESSAGE = f"{_MESSAGES} DESC, id DESC LIMIT 1"
 _STEPS = """
     SELECT CAST(data AS BLOB), id FROM part
     WHERE message_id = (SELECT id FROM message WHERE session_id = ? AND rowid = ?)
-    AND instr(substr(CAST(data AS BLOB), 1, 4096), CAST('"step-finish"' AS BLOB))
+    AND instr(CAST(data AS BLOB), CAST('"step-finish"' AS BLOB))
+"""
+_PARTS = """
+    SELECT message.rowid, part.rowid FROM message JOIN part ON message_id = message.id
+    WHERE message.session_id = ?
 """
 # Totals came shortly before 1.15. For the sessions that were there by then, they were made from the messages.
 _TOTAL_OF_PARTS = """
@@ -113,20 +117,33 @@ class V1Tables(Tables):
     def _steps(self, session: Info) -> list[_Outline]:
         """Returns the session's assistant messages, with one that holds several steps split into those.
 
-        Such a message has the tokens of its last step alone, and only its parts have them all. Parts are
-        most of the file, so we do without them where the session's total shows that nothing is lacking.
+        Such a message has the tokens of its last step alone, and only its parts have them all. We also go by
+        the parts of a message with no `finish`, which was cut short or is from an early release.
         """
         messages = self._rows.decoded(_OUTLINE, _MESSAGES, session.id, session.created)
-        total = self._rows.execute(_TOTAL_OF_PARTS, (session.id,)).fetchone() if self._has_totals else None
         taken = sum([message.tokens.input + message.tokens.cache.read for message, _ in messages])
-        lack_nothing = total is not None and taken >= total[0]
+        several = self._with_several_steps(session, taken)
         steps = []
         for message, rowid in messages:
-            if message.finish and lack_nothing:
+            if message.finish and rowid not in several:
                 steps.append(message)
             elif message.role == "assistant":
                 steps += self._split(message, session, rowid) or [message]
         return steps
+
+    def _with_several_steps(self, session: Info, taken: int) -> set[int]:
+        """Returns the messages that hold several steps. `taken` is the input tokens of all the messages.
+
+        Parts are most of the file, so we look at none if the session's total agrees with `taken`.
+        """
+        total = self._rows.execute(_TOTAL_OF_PARTS, (session.id,)).fetchone() if self._has_totals else None
+        if total and taken >= total[0]:
+            return set()
+        parts = self._rows.execute(_PARTS, (session.id,)).fetchall()
+        steps = Counter(
+            message for message, part in parts if b'"step-finish"' in self._rows.peek("part", part)
+        )
+        return {message for message, count in steps.items() if count > 1}
 
     def _split(self, message: _Outline, session: Info, rowid: int) -> list[_Outline]:
         """Returns a copy of the message for each step that it finished, with that step's spend."""
