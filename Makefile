@@ -15,7 +15,7 @@ SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
 PEERS := .tools/peers/fetched-2
 CLIENTS := .tools/clients/fetched-$(AI)-$(AI_REACT)-$(REACT)-$(AG_UI)
 
-.PHONY: demo test test-fast bench setup redis ripgrep lint layout typecheck
+.PHONY: demo test test-fast bench wheel setup redis ripgrep lint layout typecheck
 
 demo: setup
 	@$(BIN)/opencode-rx demo --binary .tools/opencode/node_modules/@opencode/cli-*/bin/opencode
@@ -73,6 +73,11 @@ $(PEERS):
 	$(@D)/py/bin/pip install --quiet --disable-pip-version-check \
 	  opencode-ai==0.1.0a36 opencode-client-python==0.2.0 opencode-python-sdk==0.2.3
 	@touch $@
+
+# The compiled modules check their annotations as they run, so the tests of the mapping run on them too.
+wheel: $(VENV)
+	.ci/wheel
+	PYTHONPATH=build/compiled $(BIN)/pytest -q -m "not (opencode or redis)" tests/protocol tests/operators tests/sources
 
 lint: layout
 	$(BIN)/ruff check .
