@@ -45,7 +45,7 @@ def test_a_subclass_needs_no_decorator():
     class Scored(oc.Title):
         score: int = 0
 
-    assert attrs.evolve(Scored(ASK.scope, 1, "Hi"), score=2) == Scored(ASK.scope, 1, "Hi", 2)
+    assert attrs.evolve(Scored(ASK.scope, 1, "Hi"), score=2) == Scored(ASK.scope, 1, "Hi", score=2)
 
 
 def test_the_garbage_collector_does_not_walk_events():
