@@ -213,6 +213,16 @@ def test_a_running_commands_output_shows_no_piece_of_a_secret_at_either_end(secr
         assert shown(f"It is {secret[:cut]}") == "It is [redacted]"
 
 
+async def test_a_real_servers_cut_of_a_running_commands_output_shows_no_end_of_a_secret(opencode):
+    (opencode.directory / "log").write_text(f"{KEY}{' ' * (OUTPUT_SHOWN - 14)}done")
+    run = opencode.server.run(opencode.model.script(Step("", tools.shell("cat log; sleep 600")), "."))
+    async for event in oc.iterate(run.events.pipe(op.of_type(oc.ToolOutput), op.redact(KEY))):
+        if event.output.endswith("done"):
+            break
+    await run.abort()
+    assert event.output.split() == ["done"]
+
+
 def test_a_secret_goes_from_any_depth_and_as_json_spells_it():
     secret = 'to"ken-one'
     events = [
