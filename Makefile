@@ -11,6 +11,7 @@ AG_UI := 1.0.5
 BIN := .venv/bin
 LAYOUT := .venv/layout
 VENV := .venv/installed
+COMPILED := build/packed
 SERVERS := .tools/opencode/fetched-$(OPENCODE_1)-$(OPENCODE_2)
 PEERS := .tools/peers/fetched-2
 CLIENTS := .tools/clients/fetched-$(AI)-$(AI_REACT)-$(REACT)-$(AG_UI)
@@ -62,7 +63,7 @@ $(CLIENTS):
 	  ai@$(AI) @ai-sdk/react@$(AI_REACT) react@$(REACT) react-test-renderer@$(REACT) @ag-ui/client@$(AG_UI)
 	@touch $@
 
-bench: setup redis $(PEERS)
+bench: setup redis $(PEERS) $(COMPILED)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # The clients that we are timed against, installed apart from the project.
@@ -75,9 +76,12 @@ $(PEERS):
 	@touch $@
 
 # The compiled modules check their annotations as they run, so the tests of the mapping run on them too.
-wheel: $(VENV)
-	.ci/wheel
+wheel: $(COMPILED)
 	PYTHONPATH=build/compiled $(BIN)/pytest -q -m "not (opencode or redis)" tests/protocol tests/operators tests/sources
+
+$(COMPILED): $(VENV) .ci/wheel $(shell find pipeline sinks stores -type f -not -name '*.pyc')
+	.ci/wheel
+	@touch $@
 
 lint: layout
 	$(BIN)/ruff check .

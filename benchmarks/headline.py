@@ -1,7 +1,9 @@
 """Socket to `result` through `op.standard()`, beside clients that only decode. `make bench` fetches them."""
 
 import asyncio
+import os
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +15,9 @@ from benchmarks.wire import serving
 from opencode_rx import Delta, operators as op
 
 SCRIPTS = Path(__file__).parent / "peers"
-PEERS = Path(__file__).parent.parent / ".tools/peers"
+ROOT = Path(__file__).parent.parent
+PEERS = ROOT / ".tools/peers"
+COMPILED = ROOT / "build/compiled"
 TYPESCRIPT = {1: "@opencode-ai/sdk", 2: "@opencode/client"}
 PYTHON = {1: ("opencode-ai", "opencode-client-python"), 2: ("opencode-python-sdk",)}
 FRAMES, ROUNDS = 300_000, 5
@@ -68,21 +72,37 @@ def peer(name: str, url: str, frames: int) -> float:
     return float(subprocess.check_output([*script, name, url, str(frames)], cwd=PEERS))
 
 
-def compared(major: int, work: Load, rounds: int, pause: float = 0) -> str:
-    """Our rate and the TypeScript client's, as medians of alternating rounds."""
+def compiled(url: str, load: Load) -> float:
+    """The same as `ours`, on what `make wheel` has compiled. The first pass does the imports."""
+    code = f"""
+import importlib.machinery as machinery, sys
+from benchmarks.headline import Load, ours
+load = Load([], {load.results}, {load.characters})
+print([ours({url!r}, load) for _ in range(2)][1])
+assert isinstance(sys.modules["opencode_rx.operators.unify"].__loader__, machinery.ExtensionFileLoader)
+"""
+    environment = {**os.environ, "PYTHONPATH": str(COMPILED)}
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment))
+
+
+def compared(
+    name: str, major: int, work: Load, rounds: int, pause: float = 0
+) -> Iterator[tuple[str, str, str]]:
+    """Our rate, plain and compiled, beside the TypeScript client's, as medians of alternating rounds."""
     rival, count = TYPESCRIPT[major], len(work.frames)
     with serving(work.frames, pause) as url:
-        pairs = [(ours(url, work), peer(rival, url, count)) for _ in range(rounds)]
-    mine, theirs = (count / median(side) for side in zip(*pairs, strict=True))
-    return f"{mine:,.0f} frames/s, {mine / theirs:.2f} x {rival} at {theirs:,.0f}"
+        times = [(ours(url, work), compiled(url, work), peer(rival, url, count)) for _ in range(rounds)]
+    *mine, theirs = (count / median(side) for side in zip(*times, strict=True))
+    for what, rate in zip((name, f"{name}, compiled"), mine, strict=True):
+        yield what, f"{rate:,.0f} frames/s, {rate / theirs:.2f} x {rival} at {theirs:,.0f}", "2 x"
 
 
 def rows() -> Iterator[tuple[str, str, str]]:
     for major in TYPESCRIPT:
         name = f"{major}.x, socket to result"
         work = load(major, FRAMES)
-        yield name, compared(major, work, ROUNDS), "2 x"
-        yield f"{name}, other turns", compared(major, load(major, FRAMES, UNTUNED), 3), "2 x"
+        yield from compared(name, major, work, ROUNDS)
+        yield from compared(f"{name}, other turns", major, load(major, FRAMES, UNTUNED), 3)
         with serving(work.frames) as url:
             for client in PYTHON[major]:
                 yield (

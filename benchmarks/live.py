@@ -9,5 +9,5 @@ from benchmarks.load import UNTUNED, load
 def rows() -> Iterator[tuple[str, str, str]]:
     for major in TYPESCRIPT:
         interleaved, few = load(major, FRAMES, UNTUNED, at_once=20), load(major, 3000, UNTUNED)
-        yield f"{major}.x, 20 copies of each turn interleaved", compared(major, interleaved, 3), ""
-        yield f"{major}.x, one frame a read", compared(major, few, 1, pause=0.0005), ""
+        yield from compared(f"{major}.x, 20 copies of each turn interleaved", major, interleaved, 3)
+        yield from compared(f"{major}.x, one frame a read", major, few, 3, pause=0.0005)
