@@ -72,16 +72,16 @@ def peer(name: str, url: str, frames: int) -> float:
     return float(subprocess.check_output([*script, name, url, str(frames)], cwd=PEERS))
 
 
-def compiled(url: str, load: Load) -> float:
-    """The same as `ours`, on what `make wheel` has compiled. The first pass does the imports."""
+def ours_alone(url: str, load: Load, *, compiled: bool) -> float:
+    """The same as `ours`, but as the peer runs: in a process without the load, and after a first pass."""
     code = f"""
-import importlib.machinery as machinery, sys
+import sys
 from benchmarks.headline import Load, ours
 load = Load([], {load.results}, {load.characters})
 print([ours({url!r}, load) for _ in range(2)][1])
-assert isinstance(sys.modules["opencode_rx.operators.unify"].__loader__, machinery.ExtensionFileLoader)
+assert sys.modules["opencode_rx.operators.unify"].__file__.endswith(".py") != {compiled}
 """
-    environment = {**os.environ, "PYTHONPATH": str(COMPILED)}
+    environment = {**os.environ, "PYTHONPATH": str(COMPILED) if compiled else ""}
     return float(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment))
 
 
@@ -91,7 +91,14 @@ def compared(
     """Our rate, plain and compiled, beside the TypeScript client's, as medians of alternating rounds."""
     rival, count = TYPESCRIPT[major], len(work.frames)
     with serving(work.frames, pause) as url:
-        times = [(ours(url, work), compiled(url, work), peer(rival, url, count)) for _ in range(rounds)]
+        times = [
+            (
+                ours_alone(url, work, compiled=False),
+                ours_alone(url, work, compiled=True),
+                peer(rival, url, count),
+            )
+            for _ in range(rounds)
+        ]
     *mine, theirs = (count / median(side) for side in zip(*times, strict=True))
     for what, rate in zip((name, f"{name}, compiled"), mine, strict=True):
         yield what, f"{rate:,.0f} frames/s, {rate / theirs:.2f} x {rival} at {theirs:,.0f}", "2 x"
