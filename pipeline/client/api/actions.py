@@ -39,9 +39,10 @@ class Undoable:
     edits: list[Edit]  # in order
     later_prompts: list[str]  # those that a person or a client sent in later turns
     # These times are by the server's clock.
-    rested: int  # when the last message that stays ended, or 0
     began: int  # of the prompt
     ended: int  # when the last step ended
+    # The subagents that were at work before the prompt was stored, each with the time from which it counts.
+    forerunners: dict[str, int] = field(factory=dict)
     stuck: list[str] = field(factory=list)  # those of `files` that the server would leave as they are
     untraced: list[str] = field(factory=list)  # those that may have had an old name, which is unknown
     # Where the server would restore files wrongly: snapshots, each with the files to take from it.

@@ -49,18 +49,16 @@ async def _with_subagents(client: Client, session: str, work: Undoable) -> dict[
     before the first step, and one in the background works between and after the steps.
     """
     shares = {session: work}
-    parents = [session]
-    for parent in parents:
+    parents = [(session, work)]
+    for parent, of_parent in parents:
         for child in await client.children(parent):
-            its = (
-                await client.actions.work_since(child.id, work.rested)
-                if child.updated > work.rested
-                else None
-            )
-            if its:
-                parents.append(child.id)
-                if its.obstacle or not _is_covered(its, shares.values()):
-                    shares[child.id] = its
+            since = of_parent.forerunners.get(child.id, of_parent.began)
+            its = await client.actions.work_since(child.id, since) if child.updated > since else None
+            if its is None:
+                continue
+            parents.append((child.id, its))
+            if its.obstacle or not _is_covered(its, shares.values()):
+                shares[child.id] = its
     return shares
 
 

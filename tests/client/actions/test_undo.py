@@ -247,6 +247,16 @@ async def test_the_subagent_of_an_earlier_aborted_run_is_not_reverted(opencode, 
     assert files(repo) == {**FILES, "kept": "0\n"}
 
 
+async def test_the_subagent_of_a_run_that_was_reverted_is_not_reverted_again(opencode, server, repo):
+    model = opencode.model
+    prompt = model.script(Step("", tools.subagent(shell(model, "echo two >> a.txt"))), "Done.")
+    first = await finished(server.run(prompt))
+    await first.revert()
+    (repo / "a.txt").write_text("by hand\n")
+    await (await finished(server.run(shell(model, "rm b.txt"), session=first.session_id))).revert()
+    assert files(repo) == {**FILES, "a.txt": "by hand\n"}
+
+
 async def aborted(opencode, server, *lines, **options):
     """Runs each line in a step of its own, and aborts the last step once its line has run."""
     run = server.run(shell(opencode.model, *lines[:-1], f"{lines[-1]}; echo started; sleep 60"), **options)

@@ -53,7 +53,7 @@ class V1Actions(Actions):
         cut_short = await unfinished.read_diffs(self._http, undone, root)
         files = snapshots.changes(undone, root, cut_short or {})
         unreported = [path for message in undone for path in snapshots.unreported(message, root)]
-        ended = max(map(_end, undone))
+        ended = max(each.info.time.completed or each.info.time.created or 0 for each in undone)
         stepped = next((each.info.time.created or 0 for each in undone if snapshots.at_start(each)), ended)
         return Undoable(
             first=undone[0].info.id,
@@ -64,7 +64,6 @@ class V1Actions(Actions):
             later_prompts=[
                 each.info.id for each in undone if _is_typed(each) and each.info.id not in first_turn
             ],
-            rested=max(map(_end, stored[: -len(undone)]), default=0),
             began=undone[0].info.time.created or 0,
             ended=ended,
             stuck=[path for path in files if snapshots.is_quoted(path)],
@@ -133,10 +132,6 @@ def _begins(message: Stored, start: str | int) -> bool:
     if isinstance(start, str):
         return start in (message.info.id, *(part.child_id for part in message.parts))
     return message.info.role == "user" and (message.info.time.created or 0) > start
-
-
-def _end(message: Stored) -> int:
-    return message.info.time.completed or message.info.time.created or 0
 
 
 def _is_typed(message: Stored) -> bool:

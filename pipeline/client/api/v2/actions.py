@@ -1,5 +1,6 @@
 """Renaming, copying, compacting and undoing on 2.x."""
 
+from itertools import takewhile
 from pathlib import PurePosixPath
 from urllib.parse import quote
 
@@ -39,8 +40,10 @@ class V2Actions(Actions):
 
     async def work_since(self, session: str, start: str | int) -> Undoable | None:
         if isinstance(start, str):
-            stored = await messages_back_to(self._http, session, lambda message: _is_named(message, start))
-            found = [each for each in stored if _is_named(each, start)]
+            stored = await messages_back_to(
+                self._http, session, lambda each: start in (each.id, _reporter(each))
+            )
+            found = [each for each in stored if start in (each.id, _reporter(each))]
         else:
             stored = await messages_back_to(self._http, session, lambda message: _began(message) <= start)
             found = [each for each in stored if each.type == "user" and _began(each) > start]
@@ -59,21 +62,24 @@ class V2Actions(Actions):
             for path in turn.files:
                 files.setdefault(path, []).append(diffs.get(path))
         steps = [message for message in undone if message.type == "assistant" and message.content]
+        # A command leaves no message until its subagent reports.
+        opening = takewhile(lambda message: message.type not in _AT_REST, undone)
+        rested = max((_ended(each) for each in stored[:kept] if each.type in _AT_REST), default=0)
         return Undoable(
             first=undone[0].id,
             obstacle=_obstacle(steps, files),
             files=files,
             edits=[
                 Edit(step.id, _began(step), _ended(step), frozenset(step.snapshot.files))
-                for step in steps
+                for step in undone
                 if step.snapshot.files
             ],
             later_prompts=[
                 each.id for each in undone if each.type == "user" and each.id not in edited[own].ids
             ],
-            rested=max((_ended(each) for each in stored[:kept] if each.type in _AT_REST), default=0),
             began=_began(undone[0]),
             ended=max(map(_ended, undone)),
+            forerunners=dict.fromkeys(filter(None, map(_reporter, opening)), rested),
         )
 
     async def revert(self, session: str, work: Undoable) -> None:
@@ -85,9 +91,9 @@ class V2Actions(Actions):
         return (found.content if found else b"") == content
 
 
-def _is_named(message: Stored, id: str) -> bool:
-    """Tells whether a message has that id, or is the report of the subagent that has it."""
-    return id in (message.id, text(message.metadata, "childID"))
+def _reporter(message: Stored) -> str | None:
+    """Returns the session of the subagent whose report a message is, if it is one."""
+    return text(message.metadata, "childID")
 
 
 def _began(message: Stored) -> int:
