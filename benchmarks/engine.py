@@ -137,16 +137,16 @@ async def crowded_queue(store_url):
         stores.open(store_url) as store,
         Engine(store, Host(server)) as engine,
     ):
-        seconds = []
-        for count in 100, 400:
+        seconds = {100: [], 400: []}
+        for count in [100, 400] * 5:  # a round takes a few milliseconds, so one alone says little
             first = await engine.send(ADA, STALLED)
             await first_token(engine, ADA, first)
             began = time.process_time()
             await asyncio.gather(*[engine.send(ADA, SHORT, thread_id=first.thread_id) for _ in range(count)])
-            seconds.append(time.process_time() - began)
+            seconds[count].append(time.process_time() - began)
             assert len(await engine.queue(ADA, first.thread_id)) == count
             await engine.delete(ADA, first.thread_id)
-    return f"{seconds[1] / seconds[0]:.1f} times the CPU"
+    return f"{median(seconds[400]) / median(seconds[100]):.1f} times the CPU"
 
 
 async def takeover(store_url):

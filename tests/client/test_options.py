@@ -119,3 +119,8 @@ def test_no_repr_shows_a_secret():
     )
     settings = Settings(provider="a", api_key="SECRET", base_url="http://me:SECRET@127.0.0.1")
     assert "SECRET" not in repr((options, settings))
+
+
+def test_two_skills_cannot_have_one_name():
+    with pytest.raises(OptionError, match="Two skills are named tea"):
+        Settings(skills=[Skill("tea", "green", ""), Skill("tea", "black", "")])
