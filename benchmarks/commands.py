@@ -89,7 +89,7 @@ def rows() -> Iterator[tuple[str, str, str]]:
     with TemporaryDirectory() as scratch:
         path = Path(scratch, "stream.sse")
         small = [COMMAND, "replay", str(RECORDINGS / "2.2.5/tools/stream.sse"), "--json"]
-        needs = "asyncio, attrs, cattrs, click, msgspec, reactivex.operators"
+        needs = "asyncio, attrs, click, msgspec, reactivex.operators"
         what, measured, _ = start_up("replay --json, one turn", small, needs, b'"result"')
         yield what, measured, ""
         for version in ("1.19.5", "2.2.5"):

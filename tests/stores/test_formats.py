@@ -8,10 +8,11 @@ from datetime import UTC, timedelta, timezone
 from pathlib import Path
 
 import pytest
+import reactivex
 from attrs import evolve
 
 import opencode_rx as oc
-from opencode_rx import stores
+from opencode_rx import sinks, stores
 from tests.stores.events import call, logged, sql, titles
 from tests.stores.servers import RedisServer
 
@@ -163,6 +164,16 @@ async def test_format_2_gives_back_every_type_of_event(present):
     lines = (FORMATS / "2/events.jsonl").read_bytes().splitlines()
     for event, line in zip(await logged(present, "all"), lines, strict=True):
         assert oc.to_dict(event).items() >= json.loads(line).items()
+
+
+async def test_a_log_knows_each_fact_by_the_mark_that_format_2_gave_it():
+    """`marks.json` is what a log made of the sample's events. Other names would store them again."""
+    events = list(map(oc.from_json, (FORMATS / "2/events.jsonl").read_bytes().splitlines()))
+    marks = json.loads((FORMATS / "2/marks.json").read_bytes())
+    async with stores.Memory() as store:
+        last = await store.append("log", events, marks={name: ("", mark) for name, mark in marks.items()})
+        await oc.drain(reactivex.from_iterable(events), sinks.Log(store, "log"))
+        assert (await store.head("log")).last == last
 
 
 async def test_format_2_goes_on_where_it_was(present):
