@@ -125,7 +125,8 @@ async def test_wake_ups_count_towards_the_limits_of_their_message(opencode, star
     engine = await start(Host(opencode.server, max_steps=limit, permissions={"shell": "allow"}))
     look = Step("", tools.shell("true"))
     wait = in_background("while [ ! -e gate ]; do sleep 0.1; done")
-    first = await turn(engine, opencode.model.script(wait, "Started.", *[look] * 6))
+    one_too_many = Step([Stall()])  # an instant answer could be quicker than the abort
+    first = await turn(engine, opencode.model.script(wait, "Started.", *[look] * (limit - 2), one_too_many))
     (opencode.directory / "gate").touch()
 
     assert (await engine.result(ADA, f"{first.id}~1")).status == "aborted"
