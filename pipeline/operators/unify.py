@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from reactivex import Observable
 
@@ -41,22 +42,30 @@ class Unify(Stage):
         return self._take  # it takes items of any type, so they need no routing
 
     @on(object)
-    def _take(self, frame: object) -> None:
-        if not isinstance(frame, Frame):
-            self.emit(frame)
+    def _take(self, frame: Any) -> None:
+        try:
+            body = frame.body
+            session = self._trackers[frame.origin].by_id[body.session_id]
+        except (KeyError, AttributeError):
+            self._take_unusual(frame)
             return
-        tracker = self._trackers.get(frame.origin)
-        if tracker is None:
-            tracker = self._trackers[frame.origin] = Tracker(frame.origin, self.out)
-        body = frame.body
-        id = body.session_id
-        if id is None:
-            body.apply_to_all(tracker)
-            return
-        session = tracker.by_id.get(id) or tracker.session(id)
         if frame.time:
             session.time = frame.time
         body.apply(session)
+
+    def _take_unusual(self, item: object) -> None:
+        """Takes the first frame of a session, a frame that names none, or an item that is not a frame."""
+        if not isinstance(item, Frame):
+            self.emit(item)
+            return
+        if item.origin not in self._trackers:
+            self._trackers[item.origin] = Tracker(item.origin, self.out)
+        tracker = self._trackers[item.origin]
+        if item.body.session_id is None:
+            item.body.apply_to_all(tracker)
+        else:
+            tracker.session(item.body.session_id)
+            self._take(item)
 
     def close(self) -> None:
         for tracker in self._trackers.values():
