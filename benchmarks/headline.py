@@ -79,7 +79,7 @@ import sys
 from benchmarks.headline import Load, ours
 load = Load([], {load.results}, {load.characters})
 print([ours({url!r}, load) for _ in range(2)][1])
-assert sys.modules["opencode_rx.operators.unify"].__file__.endswith(".py") != {compiled}
+assert sys.modules["opencode_rx.operators.unify"].__file__.endswith(".py") != {compiled}, "Run `make wheel`."
 """
     environment = {**os.environ, "PYTHONPATH": str(COMPILED) if compiled else ""}
     return float(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment))
