@@ -20,11 +20,10 @@ async def revert_files(services: Services, run: RunRecord, thread: ThreadRecord)
     """Puts the files back to how they were before `run`, which answered the thread's last message."""
     prompted, prompt_id = thread.last_prompt or (None, "")
     result = run.result
-    got_to_model = run.reply or (
-        result and (result.usage.tokens or result.changes)
-    )  # a fork's shows no spend
+    # A run that was copied by a fork shows no spend, so its reply and its changes count too.
+    got_to_model = run.reply or (result and (result.usage.tokens or result.changes))
     if prompted != run.id and not got_to_model:
-        return
+        return  # it changed nothing
     session = thread.session if prompted == run.id else None
     server = session and await services.server_of(run.actor, session)
     if not (session and server):

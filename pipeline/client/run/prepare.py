@@ -34,9 +34,8 @@ class Planner:
         self.registry = Registry(client.catalog)
         self._client = client
         self._settings = settings
-        self._models: dict[
-            tuple[str, str | None], ListedModel
-        ] = {}  # the whole list is hundreds of kilobytes
+        # Only those that were asked for, since the whole list is hundreds of kilobytes.
+        self._models: dict[tuple[str, str | None], ListedModel] = {}
         self._listing = asyncio.Lock()
 
     async def plan(self, session: str | None, options: Options, functions: FunctionServer | None) -> Plan:

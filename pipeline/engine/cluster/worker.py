@@ -16,7 +16,7 @@ from uuid import uuid4
 from attrs import evolve
 
 from opencode_rx.engine.errors import NotFound
-from opencode_rx.engine.state.batches import Batches
+from opencode_rx.engine.state.joint_updates import JointUpdates
 from opencode_rx.engine.state.records import Claim, Records, ThreadRecord
 from opencode_rx.engine.state.tables import Update, resolved
 from opencode_rx.errors import ConflictError, Error
@@ -39,7 +39,7 @@ class Worker:
     def __init__(self, records: Records, lease: float, drive: Duty, tidy: Duty) -> None:
         self.claims: set[Claim] = set()
         self._records = records
-        self._threads = Batches(records.threads)
+        self._threads = JointUpdates(records.threads)
         self._lease = lease
         self._drive = drive
         self._tidy = tidy

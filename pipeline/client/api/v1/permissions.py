@@ -49,9 +49,9 @@ class V1Rules(Rules):
 
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
         """The server matches a path relative to the repository's root, or to `/` outside a repository."""
-        at = await self._http.read(PathsReply, "/path") if any(map(matching.is_path, rules)) else None
-        if at is None:
+        if not any(map(matching.is_path, rules)):
             return matching.translate(rules, ACTIONS, None, lambda path: [path])
+        at = await self._http.read(PathsReply, "/path")
         location = self._location(at.directory)
         return matching.translate(
             rules, ACTIONS, location, lambda path: [posixpath.relpath(path, at.worktree)]

@@ -52,13 +52,9 @@ class V2Rules(Rules):
 
     async def translate(self, rules: Sequence[Rule]) -> list[Grant]:
         """The server matches a path relative to the directory if it is in the project, and else in full."""
-        at = (
-            await self._http.read(LocationReply, "/api/location")
-            if any(map(matching.is_path, rules))
-            else None
-        )
-        if at is None:
+        if not any(map(matching.is_path, rules)):
             return matching.translate(rules, ACTIONS, None, lambda path: [path])
+        at = await self._http.read(LocationReply, "/api/location")
         location = self._location(at.directory)
         return matching.translate(
             rules, ACTIONS, location, lambda path: [path, posixpath.relpath(path, at.directory)]

@@ -1,6 +1,6 @@
 import asyncio
 
-from opencode_rx.engine.state.batches import Batches
+from opencode_rx.engine.state.joint_updates import JointUpdates
 from opencode_rx.engine.state.tables import Table
 
 
@@ -17,7 +17,7 @@ async def test_a_batch_is_judged_again_if_another_writer_gets_in_between(store):
 
         return change
 
-    batches = Batches(table)
+    batches = JointUpdates(table)
     first, second = await asyncio.gather(
         batches.update(take("first"), "row"), batches.update(take("second"), "row"), return_exceptions=True
     )

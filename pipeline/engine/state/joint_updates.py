@@ -19,7 +19,7 @@ class _Batch(Generic[T]):
         self.written: asyncio.Task[T]
 
 
-class Batches(Generic[T]):
+class JointUpdates(Generic[T]):
     """Updates the records of one table. Cancelling one caller cancels all whose changes are in its batch."""
 
     def __init__(self, table: Table[T]) -> None:
