@@ -47,6 +47,12 @@ async def execute(*command, input=None, **how):
         return await ended(process, input)
 
 
+def on_cores(count):
+    """The command, on a machine that seems to have so many cores."""
+    cores = f"import os; os.sched_getaffinity = lambda _: range({count})"
+    return sys.executable, "-c", f"{cores}; from opencode_rx.cli import main; main()"
+
+
 def running_in(directory):
     found = []
     for process in psutil.process_iter():

@@ -2,7 +2,6 @@
 
 import json
 from datetime import UTC, datetime
-from itertools import chain
 
 import click
 from attrs import asdict
@@ -10,7 +9,6 @@ from click.core import ParameterSource
 
 import opencode_rx as oc
 from opencode_rx.cli import tables
-from opencode_rx.cli.cores import on_each_core
 from opencode_rx.cli.storing import store_or_history_option
 from opencode_rx.events.rows import SessionRow
 
@@ -35,8 +33,10 @@ def sessions(context: click.Context, url: str | None, store: str | None, as_json
 
 
 def _of_this_machine() -> list[SessionRow]:
-    shares = on_each_core(lambda share: oc.History(share=share).sessions())
-    return sorted(chain.from_iterable(shares), key=lambda row: (row.last, row.id), reverse=True)
+    from opencode_rx.cli.history import rows_of_each_share  # a server or a store does without it
+
+    rows = rows_of_each_share(lambda history: history.sessions())
+    return sorted(rows, key=lambda row: (row.last, row.id), reverse=True)
 
 
 def _from_elsewhere(url: str | None, store: str | None) -> list[SessionRow]:

@@ -2,11 +2,10 @@
 
 import json
 from datetime import UTC
-from itertools import chain
 from typing import get_args
 
 import click
-from attrs import asdict
+from attrs import asdict, evolve
 
 from opencode_rx.cli import tables
 from opencode_rx.cli.periods import SINCE, UNTIL
@@ -50,10 +49,16 @@ def usage(
 
 
 def _of_this_machine(query: SpendQuery) -> list[SpendRow]:
-    from opencode_rx.cli.cores import on_each_core
-    from opencode_rx.sources.database.reports import History, joined
+    from opencode_rx.cli.history import rows_of_each_share
+    from opencode_rx.sources.database.reports import joined
 
-    return joined(chain.from_iterable(on_each_core(lambda share: History(share=share).spend(query))))
+    return [_rounded(row) for row in joined(rows_of_each_share(lambda history: history.spend(query)))]
+
+
+def _rounded(row: SpendRow) -> SpendRow:
+    """Gives the cost in billionths, as a store does. Further digits would depend on the number of cores."""
+    cost = row.usage.cost_usd
+    return evolve(row, usage=evolve(row.usage, cost_usd=round(cost, 9))) if cost else row
 
 
 def _of_store(url: str, query: SpendQuery) -> list[SpendRow]:

@@ -20,11 +20,11 @@ from opencode_rx.events.times import to_millis
 from opencode_rx.protocol.frames import Frame
 from opencode_rx.sources.database.connection import locate
 from opencode_rx.sources.database.playback import CaughtUp
-from opencode_rx.sources.history import from_history, from_terminals
+from opencode_rx.sources.history import from_share, from_terminals
 from opencode_rx.sources.http import credentials
 from opencode_rx.sources.trees import WHOLE, Share
 
-Reader = Callable[..., Observable[Frame]]  # `from_history`, or a function with the same options
+Reader = Callable[..., Observable[Frame]]  # takes `since`, `follow`, `session` and `progress`
 
 
 class NoSuchSessionError(OptionError):
@@ -169,7 +169,7 @@ class DatabaseSource(FeedSource):
         self.origin = socket.gethostname()
         self._session = session
         self._follow = follow
-        self._read: Reader = partial(from_history, share=share)
+        self._read: Reader = partial(from_share, share)
         self._description = "OpenCode's database on this machine"
 
     @asynccontextmanager

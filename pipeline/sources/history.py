@@ -10,7 +10,7 @@ from opencode_rx.protocol.frames import Frame
 from opencode_rx.sources.blocking import Batches, from_blocking
 from opencode_rx.sources.database.connection import Database, StrPath, locate, machine_name
 from opencode_rx.sources.database.playback import Playback, Progress
-from opencode_rx.sources.trees import WHOLE, Share
+from opencode_rx.sources.trees import Share
 
 _POLL = 0.2  # seconds
 
@@ -23,7 +23,6 @@ def from_history(
     session: str | None = None,
     origin: str | None = None,
     progress: Progress | None = None,
-    share: Share = WHOLE,
 ) -> Observable[Frame]:
     """Returns the frames of the sessions in OpenCode's own database, of 1.x, 2.x or both.
 
@@ -40,14 +39,31 @@ def from_history(
         session: Only this session and its subagents.
         origin: The `origin` of the events. By default, this machine's name.
         progress: Is called with the number of trees read and the number in all, on a worker thread.
-        share: Only this part of the trees, for processes that divide a history between them.
     """
     file, start = locate(path), 0 if since is None else to_millis(since)
     name = machine_name() if origin is None else origin
 
     def batches() -> Batches:
         with closing(Database(file)) as database:
-            yield from _batches(Playback(database, start, session, name, follow, share), progress, follow)
+            yield from _batches(Playback(database, start, session, name, follow), progress, follow)
+
+    return from_blocking(batches, endless=follow)
+
+
+def from_share(
+    share: Share,
+    *,
+    since: int,
+    follow: bool = False,
+    session: str | None = None,
+    progress: Progress | None = None,
+) -> Observable[Frame]:
+    """Like `from_history`, with only one share of the session trees."""
+    file, name = locate(), machine_name()
+
+    def batches() -> Batches:
+        with closing(Database(file)) as database:
+            yield from _batches(Playback(database, since, session, name, follow, share), progress, follow)
 
     return from_blocking(batches, endless=follow)
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from opencode_rx import stores
-from tests.programs import COMMAND, execute
-from tests.sources.support import restore
+from tests.programs import COMMAND, execute, on_cores
+from tests.sources.support import execute as execute_sql, restore
 from tests.stores.events import CHILD, call
 
 DAY = 86_400_000
@@ -66,6 +66,15 @@ async def test_with_no_store_it_reports_on_this_machine(tmp_path):
     assert await report("--by", "project", "--by", "origin") == [("/work/project", platform.node(), 24_900)]
     assert await report("--since", "2027-01-04", "--until", "2027-01-04") == [(24_900,)]
     assert await report("--until", "2027-01-03") == []
+
+
+async def test_a_report_is_the_same_on_any_number_of_cores_and_warns_once(tmp_path):
+    path = restore("both", tmp_path)
+    execute_sql(path, "UPDATE message SET data = '{' WHERE json_extract(data, '$.role') = 'user'")
+    env = {**os.environ, "OPENCODE_DB": str(path)}
+    one, three = [await execute(*on_cores(count), "usage", "--json", env=env) for count in (1, 3)]
+    assert one.out == three.out != ""
+    assert three.err.count("\n") == 1 and one.err.split()[-1] == three.err.split()[-1]
 
 
 def test_a_report_on_this_machine_does_not_import_the_mapping():

@@ -31,19 +31,17 @@ class History:
     """Reports on OpenCode's own database, which is found as `from_history` finds it.
 
     A report blocks while it reads, so on an event loop use `asyncio.to_thread`. The object remembers
-    each session's sums, so a later report reads only the sessions that have changed. Processes that divide
-    a report between them each give their `share`.
+    each session's sums, so a later report reads only the sessions that have changed.
 
         for row in History().spend(SpendQuery(by=("model",))):
             print(row.group["model"], row.usage.cost_usd)
     """
 
-    def __init__(
-        self, path: StrPath | None = None, origin: str | None = None, *, share: Share = WHOLE
-    ) -> None:
+    _share = WHOLE
+
+    def __init__(self, path: StrPath | None = None, origin: str | None = None) -> None:
         self.path = locate(path)
         self.origin = machine_name() if origin is None else origin
-        self._share = share
         self._sums: dict[Info, list[Batch]] = {}  # any write to a session changes its `Info`
         self._lock = Lock()
 
@@ -134,11 +132,33 @@ class History:
     def _open(self) -> Iterator[Database]:
         with self._lock, closing(Database(self.path)) as database:
             yield database
-            if database.skipped:
-                import logging  # slow to import, for so rare a need
+            self._note_skipped(database.skipped)
 
-                log = logging.getLogger("opencode_rx")
-                log.warning("%s Rows skipped: %d.", database.skipped[0], len(database.skipped))
+    def _note_skipped(self, reasons: list[str]) -> None:
+        warn_of_skipped(reasons)
+
+
+class HistoryShare(History):
+    """One process's share of a history.
+
+    It keeps the reasons for skipping rows in `skipped`, so that one warning can speak for all the shares.
+    """
+
+    def __init__(self, share: Share, path: StrPath | None = None) -> None:
+        super().__init__(path)
+        self.skipped: list[str] = []
+        self._share = share
+
+    def _note_skipped(self, reasons: list[str]) -> None:
+        self.skipped += reasons
+
+
+def warn_of_skipped(reasons: list[str]) -> None:
+    """Logs one warning about the rows that could not be read, if there are any."""
+    if reasons:
+        import logging  # slow to import, for so rare a need
+
+        logging.getLogger("opencode_rx").warning("%s Rows skipped: %d.", reasons[0], len(reasons))
 
 
 def joined(rows: Iterable[SpendRow]) -> list[SpendRow]:

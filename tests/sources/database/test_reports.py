@@ -9,7 +9,7 @@ from attrs import astuple
 import opencode_rx as oc
 from benchmarks.database import generate
 from opencode_rx.events.rows import SpendQuery
-from opencode_rx.sources.database.reports import joined
+from opencode_rx.sources.database.reports import HistoryShare, joined
 from opencode_rx.sources.trees import Share
 from tests.recorded import of
 from tests.sources.support import (
@@ -112,7 +112,7 @@ def test_a_later_report_reads_the_sessions_that_changed_and_no_others(tmp_path):
 
 def test_the_shares_of_a_report_add_up_to_the_whole(played):
     path, _ = played
-    whole, shares = oc.History(path), [oc.History(path, share=Share(number, 3)) for number in range(3)]
+    whole, shares = oc.History(path), [HistoryShare(Share(number, 3), path) for number in range(3)]
     assert {row for share in shares for row in share.sessions()} == set(whole.sessions())
     for query in SpendQuery(by=("session",)), SpendQuery(by=("session", "subagent")):
         assert joined(row for share in shares for row in share.spend(query)) == whole.spend(query)
