@@ -11,7 +11,7 @@ import select
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import BinaryIO, NoReturn, TypeVar
 
 from opencode_rx.errors import Error
@@ -20,10 +20,14 @@ from opencode_rx.sources.trees import Share
 T = TypeVar("T")
 
 _MOST = 4  # each process repeats some of the work, such as listing the sessions
+_THREAD_WAIT = 1.0  # seconds
 
 
 def on_each_core(work: Callable[[Share], T]) -> list[T]:
-    """Returns what `work` gives for each share of the sessions, or raises what it raised for one."""
+    """Returns what `work` gives for each share of the sessions, or raises the error of one that failed."""
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():  # those of a store that was just closed are ending
+            thread.join(_THREAD_WAIT)
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     count = min(len(os.sched_getaffinity(0)), _MOST) if can_fork else 1
     gc.freeze()  # or a collection would make each process copy the memory that they share
@@ -40,8 +44,13 @@ def _fork(work: Callable[[Share], object], share: Share, children: ExitStack) ->
         os.close(reading)
         _answer(work, share, writing)
     os.close(writing)
-    children.callback(os.waitpid, pid, 0)
+    children.callback(_wait_for, pid)
     return children.enter_context(open(reading, "rb"))
+
+
+def _wait_for(pid: int) -> None:
+    with suppress(ChildProcessError):  # it has ended, and whoever started us had SIGCHLD ignored
+        os.waitpid(pid, 0)
 
 
 def _answer(work: Callable[[Share], object], share: Share, pipe: int) -> NoReturn:
@@ -51,11 +60,20 @@ def _answer(work: Callable[[Share], object], share: Share, pipe: int) -> NoRetur
         try:
             outcome = work(share)
         except Exception as error:
-            outcome = error
+            outcome = _portable(error)
         with open(pipe, "wb") as answer:
             pickle.dump(outcome, answer)
     finally:
         os._exit(0)
+
+
+def _portable(error: Exception) -> Exception:
+    """Returns a stand-in that can be pickled, as many errors cannot. Only a bug needs its traceback."""
+    if isinstance(error, Error | OSError):
+        return Error(str(error))
+    from traceback import format_exception  # slow to import
+
+    return RuntimeError(f"A share of the work failed.\n{''.join(format_exception(error))}")
 
 
 def _exit_when_unread(pipe: int) -> NoReturn:

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 import click
 
@@ -12,11 +14,11 @@ from opencode_rx.cli.cores import on_each_core
 from opencode_rx.cli.output import json_option, output, until_interrupted
 from opencode_rx.cli.periods import SINCE
 from opencode_rx.cli.storing import open_store, redacting, store_options
-from opencode_rx.client.live.cursors import Position
 from opencode_rx.collector.collect import Collector, collect
-from opencode_rx.collector.shares import finish, import_share
-from opencode_rx.sources.trees import Share
+from opencode_rx.collector.shares import begin, finish, import_share
 from opencode_rx.terminal import one_line
+
+T = TypeVar("T")
 
 _YOUNG_OBJECTS = 50_000  # between garbage collections. By default, one session's frames set off dozens.
 
@@ -74,19 +76,23 @@ def watch(
 
 
 def _import_history(url: str, since: int, origin: str | None) -> None:
-    """Imports on every core. Nothing is printed and each session has its stream, so the order is free."""
-    collector = partial(Collector, since=since, once=True, origin=origin, redact=redacting())
+    """Imports on every core. No event is printed and each session has its stream, so the order is free."""
+    collector = partial(
+        Collector, since=since, once=True, origin=origin, redact=redacting(), on_news=_print_news
+    )
 
-    async def bring_in(share: Share) -> Position:
-        tell = _print_news if share.number == 0 else lambda _: None
-        async with stores.open(url) as store:
-            return await import_share(collector(store=store, on_news=tell), share)
+    def run(step: Callable[[Collector], Awaitable[T]]) -> T:
+        """Opens the store for this step alone, because an open one cannot be taken through a fork."""
 
-    async def move_bookmark(reached: list[Position]) -> None:
-        async with stores.open(url) as store:
-            await finish(collector(store=store, on_news=None), reached)
+        async def with_store() -> T:
+            async with stores.open(url) as store:
+                return await step(collector(store=store))
 
-    asyncio.run(move_bookmark(on_each_core(lambda share: asyncio.run(bring_in(share)))))
+        return asyncio.run(with_store())
+
+    start = run(begin)
+    reached = on_each_core(lambda share: run(partial(import_share, share=share, start=start)))
+    run(partial(finish, reached=reached))
 
 
 def _print_news(news: str) -> None:

@@ -1,8 +1,10 @@
 """Lets several processes import this machine's history together, each a share of the session trees.
 
-They all begin at the one bookmark. None of them can move it, since that speaks for all the trees. So each
-returns how far it got, and `finish` saves what is true of them all. If one is killed, the next collector
-starts where they began, and the log leaves out what it holds.
+They all start where `begin` says. None of them can move the bookmark, since that speaks for all the trees.
+So each returns how far it got, and `finish` saves what is true of them all. If one is killed, the next
+collector starts where they began, and the log leaves out what it holds.
+
+The collector that these functions take has a `since`, and works `once`.
 """
 
 from collections.abc import Sequence
@@ -15,16 +17,23 @@ from opencode_rx.rx.shutdown import before_sigterm
 from opencode_rx.sources.trees import Share
 
 
-async def import_share(collector: Collector, share: Share) -> Position:
-    """Brings in the share, for a collector that has a `since` and works `once`."""
-    source = DatabaseSource(None, follow=False, share=share)
-    shared, own = collector.bookmark(source), Bookmark(None, source.key)
-    start = await collector.start(source, {source.key: shared}, collector.tell)
+async def begin(collector: Collector) -> Position:
+    """Returns where every share starts, and saves that as the bookmark."""
+    source = DatabaseSource(None, follow=False)
+    bookmark = collector.bookmark(source)
+    start = await collector.start(source, {source.key: bookmark}, collector.tell)
     assert start
-    await shared.save(start)
+    await bookmark.save(start)
+    return start
+
+
+async def import_share(collector: Collector, share: Share, start: Position) -> Position:
+    """Brings in one share. Each gives its own warnings, and the first tells of the progress for all."""
+    source = DatabaseSource(None, follow=False, share=share)
+    reached = Bookmark(None, source.key)
     with before_sigterm():
-        await collector.shift(source, start, own, collector.tell)
-    return own.position or start
+        await collector.shift(source, start, reached, collector.tell if share.number == 0 else lambda _: None)
+    return reached.position or start
 
 
 async def finish(collector: Collector, reached: Sequence[Position]) -> None:

@@ -12,9 +12,9 @@ import opencode_rx as oc
 from opencode_rx import stores
 from opencode_rx.testing import FakeServer, Stall, Step, assert_invariants, tools
 from tests.guarantees.support import record
-from tests.programs import COMMAND, ended, execute, started, until
+from tests.programs import COMMAND, ended, execute, on_cores, started, until
 from tests.recorded import text
-from tests.sources.support import restore, type_in_1x
+from tests.sources.support import execute as execute_sql, restore, type_in_1x
 from tests.stores.events import logged
 
 pytestmark = pytest.mark.slow  # each test starts processes of its own
@@ -129,6 +129,18 @@ async def test_a_quiet_import_on_every_core_stores_the_same_and_leaves_one_bookm
         async with stores.open(url) as store:
             logs.append({stream: await logged(store, stream) for stream in await store.streams()})
     assert logs[0] == logs[1] != {}
+
+
+async def test_an_import_on_several_cores_gives_the_warnings_of_every_share_and_its_news_once(tmp_path):
+    path = restore("both", tmp_path)
+    execute_sql(path, "UPDATE part SET data = '{' WHERE json_extract(data, '$.type') = 'step-start'")
+    env = {**os.environ, "OPENCODE_DB": str(path)}
+    told = []
+    for count in (1, 3):
+        options = "--store", f"sqlite:///{tmp_path}/{count}.db", "--since=all", "--once", "--quiet"
+        lines = (await execute(*on_cores(count), "watch", *options, env=env)).err.splitlines()
+        told.append(sorted(line for line in lines if not line.startswith("Read ")))  # a slow one's progress
+    assert told[0] == told[1] and sum("Skipped a row" in line for line in told[0]) > 3
 
 
 async def test_a_second_database_on_one_machine_is_imported_too(tmp_path, sqlite_url):
