@@ -109,7 +109,10 @@ class Lifecycle(Node):
         if turn is None:
             opener = self.prompts.opener(prompt_id)
             if opener:
-                turn = Turn(opener.id, opener.time or self.time)
+                # 1.x sends a prompt again in mid-turn, without its parts. A stream may begin with that.
+                is_first_we_see = not (self._in_first_turn or self._seen_before_turn)
+                joined_late = is_first_we_see and not opener.has_content
+                turn = Turn(opener.id, opener.time or self.time, joined_late=joined_late)
             else:
                 turn = Turn(prompt_id or fallback_id or f"{self.id}:{self.time}", self.time)
             self.turn, self._stray, self._seen_before_turn = turn, None, len(self.seen)

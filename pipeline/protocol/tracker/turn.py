@@ -35,7 +35,7 @@ b. The server is IDLE, and there is an error or the model has nothing left to do
 c. The server has not been BUSY for `IDLE_TICKS` ticks of a source's clock.
 
 Under (a) and (b), `Lifecycle.settle` still waits for open steps and foreground subagents, whose last frames
-can follow the idle.
+can follow the idle. Rule (b) also waits for the end of a step whose start we may have missed.
 """
 
 from enum import Enum, auto
@@ -95,9 +95,10 @@ _NOTHING_LEFT_TO_DO = (Progress.ANSWERED, Progress.STOPPED, Progress.REFUSED)
 class Turn:
     """An open turn. Its attributes are for reading; the transitions below are the only way to change them."""
 
-    def __init__(self, id: str, began: int | None) -> None:
+    def __init__(self, id: str, began: int | None, *, joined_late: bool = False) -> None:
         self.id = id
         self.began = began
+        self._joined_late = joined_late  # a step may have begun before the stream did
         self.ended: int | None = None  # when the last step ended, or the server announced the end
         self.last_step: str | None = None
         self.progress = Progress.PROMPTED
@@ -192,9 +193,11 @@ class Turn:
         """Rules (a) and (b)."""
         if self._server is not _Server.IDLE:
             return self.is_announced
-        # An abort always leaves a message. One reported before any step is a leftover of the last turn.
-        if self.error is ABORTED and not self.last_step:
-            return False
+        if not self.last_step:
+            if self.error is ABORTED:  # an abort always leaves a message, so this is left from the last turn
+                return False
+            if self._joined_late:  # the end of a failed step comes after the error and the idle
+                return False
         return self.has_nothing_to_do
 
     @property

@@ -207,9 +207,8 @@ class ToolProgress(OfCall, kw_only=True):
 
     def apply(self, session: Session) -> None:
         call = session.work.calls.get((self.assistant_message_id, self.id))
-        if self.kin() and not (
-            call and call.use
-        ):  # the stream began after the call did, but before its child
+        missed_its_start = not (call and call.use)
+        if missed_its_start and self.kin():  # the stream began after the call did, but before its child
             call = self.call(session, "subagent")
             if call:
                 call.called({}, session.time, task({}), "subagent")

@@ -45,3 +45,15 @@ def test_a_child_is_linked_to_a_call_whose_start_was_missed():
     [call] = [use for use in of(events, oc.ToolUse) if use.kind == "delegation"]
     assert (started.task_id, started.child_session_id) == (call.tool_use_id, whole[start].session_id)
     assert (completed.status, completed.usage.tokens > 0) == ("completed", True)
+
+
+@pytest.mark.parametrize("name", ["1.1.34/provider-error", "1.3.2/provider-error", "1.19.5/provider-error"])
+def test_a_stream_that_begins_inside_a_step_that_the_provider_refuses_has_one_turn(name):
+    whole = frames(name)
+    [expected] = of(through(whole, op.standard()), oc.Result)
+    error = next(n for n, frame in enumerate(whole) if frame.type == "session.error")
+    for start in range(error + 1):
+        events = through(whole[start:], op.standard())
+        assert_invariants(events)
+        [result] = of(events, oc.Result)
+        assert (result.turn_id, result.status, result.error) == (expected.turn_id, "failed", expected.error)
