@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -26,7 +27,16 @@ def stored_event(line: bytes | str) -> Event:
         return from_json(line)
     except FormatError as error:
         with suppress(ValueError, TypeError, KeyError, RecursionError):
-            # Format 1 let a time with a fraction in.
-            fields = msgspec.json.decode(line)
-            return from_dict({**fields, "time": int(fields["time"])})
+            return from_dict(_mended(msgspec.json.decode(line)))
         return WarningEvent(Scope(), None, "malformed", f"A stored event cannot be read. {error}")
+
+
+def _mended(fields: dict[str, Any]) -> dict[str, Any]:
+    """Mends what format 1 let into an event that was made by hand: a fraction of time, or a numeric id."""
+    mended = {**fields, "origin": ""}
+    if fields["time"] is not None:
+        mended["time"] = int(fields["time"])
+    for name in Scope.__match_args__:
+        if fields[name] is not None:
+            mended[name] = str(fields[name])
+    return mended
