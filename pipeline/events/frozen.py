@@ -2,7 +2,8 @@
 
 To its users such a class is a frozen attrs class: `attrs.evolve`, `attrs.asdict` and cattrs all take it.
 Underneath it is a msgspec `Struct`. That is built in a tenth of the time, and the garbage collector does not
-walk it, which matters to a program that holds the events of a thousand runs.
+walk it, which matters to a program that holds the events of a thousand runs. It also means that a
+cycle of references through such a value is never freed, so use this only for plain data.
 """
 
 from functools import cache

@@ -7,16 +7,18 @@ is a tag. With it, msgspec checks, writes and parses an event without a Python c
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from operator import or_
+from sys import float_info
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from msgspec import Meta, Struct, ValidationError, convert, defstruct, field
 from msgspec.structs import FieldInfo, astuple, fields
 
-from opencode_rx.events.content import Scope
+from opencode_rx.events.content import Answer, Scope
 
 _LATEST = 2**53  # up to here, every store and JavaScript hold a whole number exactly
 _Time = Annotated[int, Meta(ge=-_LATEST, le=_LATEST)]
+_Finite = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
 _SCOPE: list[Any] = [(each.name, each.type) for each in fields(Scope)]  # type: ignore[arg-type]
 
 
@@ -64,6 +66,8 @@ def _checked(annotation: Any) -> Any:
         return list[_checked(get_args(annotation)[0])]  # type: ignore[misc]
     if origin is UnionType or origin is Union:
         return reduce(or_, map(_checked, get_args(annotation)))
+    if annotation == dict[str, Answer]:  # JSON turns NaN and infinity into null, which is no answer
+        return dict[str, str | bool | int | _Finite | list[str]]
     return dict if annotation == dict[str, Any] else annotation  # JSON turns a key that is a number into text
 
 

@@ -9,7 +9,7 @@ from reactivex import Observable
 from opencode_rx.events.types import Event
 from opencode_rx.protocol.frames import Frame, FrameSource
 from opencode_rx.protocol.tracker.sessions import Tracker
-from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, on, operator
+from opencode_rx.rx.stage import Handler, Operator, Routes, Stage, operator
 
 
 def unify() -> Operator[Frame, Event]:
@@ -41,7 +41,6 @@ class Unify(Stage):
     def entrance(self) -> Handler:
         return self._take  # it takes items of any type, so they need no routing
 
-    @on(object)
     def _take(self, frame: Any) -> None:
         try:
             body = frame.body

@@ -88,6 +88,7 @@ class Mine(oc.BaseEvent):
         (oc.ToolUse(oc.Scope(), 1, "id", "read", ["a"]), "got `array` - at `..input`"),
         (oc.AssistantMessage(oc.Scope(), 1, "id", None, ("text",)), "blocks"),
         (oc.Custom(oc.Scope(), 1, "mine", object()), "object"),
+        (oc.UserInputSettled(oc.Scope(), 1, "id", "answered", {"age": float("nan")}), "answers"),
         (Mine(oc.Scope(), 1), "oc.Custom"),
     ],
 )
