@@ -9,6 +9,10 @@ things that one who read it from the server's storage does not, so four more rul
 - Text, retries and todos that come after the end of their call, subagent or turn are left out.
 - A guessed ending, or a model call with no figures, is stored only while the truth is not, and does not
   keep the truth out.
+
+2.x's copy of a 1.x session gives an error another kind, and a compaction and its model call another id. So
+once a turn has ended in the log, it takes no error, no compaction with a summary that it has, and no
+compaction's call without figures.
 """
 
 from collections.abc import Sequence
@@ -25,7 +29,7 @@ _DELTAS = {ev.TextDelta.type, ev.Thinking.type}
 _ASKS = {ev.ApprovalRequested, ev.UserInputRequest}
 _ENDS = {ev.ToolResult, ev.SubagentCompleted, ev.Result}
 _OF_A_CALL = ev.ApprovalRequested, ev.UserInputRequest, ev.TodoListUpdated
-_LIVE_ONLY = {ev.Retry, ev.TodoListUpdated}
+_NOT_AFTER_THE_END = {ev.Retry, ev.TodoListUpdated, ev.ErrorEvent}
 _PLAIN = {ev.StepStarted, ev.ToolInputStarted, ev.ToolUse, ev.ToolResult, ev.UserMessage, ev.AssistantMessage}
 _LONGEST = 1000  # deltas in one fact
 
@@ -132,22 +136,41 @@ def reconcile(facts: Sequence[Fact], marks: Marks) -> list[ev.Event]:
         if name is None:
             fresh += events
         elif event.type in _DELTAS:
-            if not (end and marks.get(end) == STORED):
+            if not _has_ended(end, marks):
                 fresh += marks.claim_text(name, events)
         elif guess:
-            if marks.get(name) != STORED and marks.claim(f"{name}/guess"):
-                fresh.append(event)
+            fresh += _guess(name, event, end, marks)
         elif kind in _ENDS:
             fresh += _end(name, event, marks)
         elif kind in _ASKS and end:
             fresh += _ask(name, event, end, marks)
+        elif kind is ev.Compaction and end:
+            fresh += _compaction(name, event, end, marks)
         elif kind is ev.Title:
             fresh += _title(name, event, marks)
-        elif kind in _LIVE_ONLY and end and marks.get(end) == STORED:
+        elif kind in _NOT_AFTER_THE_END and _has_ended(end, marks):
             pass
         elif marks.claim(name):
             fresh.append(event)
     return fresh
+
+
+def _has_ended(end: str | None, marks: Marks) -> bool:
+    return marks.get(end) == STORED if end else False
+
+
+def _guess(name: str, guess: ev.Event, end: str | None, marks: Marks) -> list[ev.Event]:
+    """Stores a guess once, unless the log has the truth."""
+    if isinstance(guess, ev.UsageEvent) and guess.purpose == "compaction" and _has_ended(end, marks):
+        return []
+    return [guess] if marks.get(name) != STORED and marks.claim(f"{name}/guess") else []
+
+
+def _compaction(name: str, compaction: ev.Compaction, end: str, marks: Marks) -> list[ev.Event]:
+    """Stores a compaction, unless its turn has ended in the log and has this summary under another id."""
+    has_summary = not marks.claim(f"{end}/summary/{digest(''.join(compaction.summary.split()))}")
+    is_copy = has_summary and _has_ended(end, marks)
+    return [compaction] if marks.claim(name) and not is_copy else []
 
 
 def _ask(name: str, ask: ev.Ask, end: str, marks: Marks) -> list[ev.Event]:

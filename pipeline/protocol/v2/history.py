@@ -14,6 +14,7 @@ from opencode_rx.protocol.session_info import Info
 from opencode_rx.protocol.spend import Tokens
 from opencode_rx.protocol.tracker.call import Task
 from opencode_rx.protocol.tracker.session import Session
+from opencode_rx.protocol.tracker.turn import Progress
 from opencode_rx.protocol.v2 import steps, wire
 from opencode_rx.protocol.v2.shapes import Content, Model, Problem
 
@@ -94,6 +95,11 @@ class Stored(Wire):
         return self.type == "assistant" and self.tokens is not None and self.time.streamed is None
 
     @property
+    def asked_no_model(self) -> bool:
+        """Whether 1.x ended this step without a model call, as it does a shell line that a person runs."""
+        return self.is_imported and self.tokens == Tokens() and not (self.finish or self.error)
+
+    @property
     def was_swept(self) -> bool:
         """Whether a step was running when its server died, and has been tidied up since.
 
@@ -123,6 +129,15 @@ class _CalledTask(steps.Called):
                 background=input.get("background") is True,
             )
             call.called(input, session.time, task)
+
+
+class _EndedUnbilled(steps.OfStep):
+    """The end of a step that made no model call."""
+
+    def apply(self, session: Session) -> None:
+        step = session.step(self.assistant_message_id)
+        if step:
+            session.end_step(step, Progress.ANSWERED, session.time, None)
 
 
 class _OverByError(Over):
@@ -242,6 +257,8 @@ def _step(turn: PastTurn, message: Stored) -> None:
     turn.add_ends(ends)
     if message.time.completed is None or message.was_swept:
         turn.open_ids.add(id)
+    elif message.asked_no_model:
+        turn.add(message.time.completed, _EndedUnbilled(id))
     else:
         # A step that failed is stored with "error" where the provider gave no reason.
         finish = None if message.error and message.finish == "error" else message.finish

@@ -14,6 +14,7 @@ from opencode_rx.testing import Step, Story, assert_invariants, recordings, tool
 from tests.guarantees import support
 from tests.guarantees.support import record
 from tests.recorded import ROOT as RECORDINGS, of, text
+from tests.sources.support import drop_1x, events_of as played, restore
 from tests.stores.events import ROOT, deltas, logged
 
 ASKS = Step("One two three ", tools.shell("echo hi"), tools.question("Go on?", "Yes", "No"))
@@ -167,3 +168,22 @@ async def test_a_title_from_storage_comes_back_unless_it_was_read_before_the_las
     stored = await written(store, live, *[[oc.Title(ROOT, 1, "a", as_of)]] * 2)
     assert (await store.session("root")).title == title
     assert len(stored) == len(live) + (title == "a")
+
+
+async def test_a_session_of_1x_and_2xs_copy_of_it_are_stored_as_one(tmp_path):
+    path = restore("both", tmp_path)
+    originals = lasting(played(oc.from_history(path)))
+    drop_1x(path)
+    copies = lasting(played(oc.from_history(path)))
+    assert await written(stores.Memory(), originals, copies) == originals
+
+    first, both = await written(stores.Memory(), copies), await written(stores.Memory(), copies, originals)
+    (added,) = both[len(first) :]
+    assert (added.purpose, added.usage.cost_usd) == ("compaction", 0.0075)  # which the copy lacks
+
+
+async def test_a_compaction_that_a_turn_lacks_is_stored_even_after_its_end():
+    start, end = oc.TurnStarted(ROOT, 1, turn_id="turn"), oc.Result(ROOT, 5, "completed", turn_id="turn")
+    first, again, other = (oc.Compaction(ROOT, 2, id, summary) for id, summary in ("1a", "2a", "3b"))
+    readers = [start, first, again, end], [start, first, again, other, end]
+    assert await written(stores.Memory(), *readers) == [start, first, again, end, other]

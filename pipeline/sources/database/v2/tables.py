@@ -43,14 +43,17 @@ class _Outline(Billed, gc=False):
 
     model: _Model | None = None
     error: _Error | None = None
+    finish: str | None = None
     outcome: str | None = None
     content: Raw = Raw()
 
     @property
-    def was_refused(self) -> bool:
-        """Whether a step with no figures was a request that the provider refused, and so cost nothing."""
-        said_nothing = len(self.content) == len("[]")
-        return self.error is not None and self.error.type != "aborted" and said_nothing
+    def reached_the_model(self) -> bool:
+        """Whether a step with no figures cost something, unlike a refused request or a person's command."""
+        if self.error:
+            return self.error.type == "aborted" or len(self.content) != len("[]")
+        # Only the copy of a command that was run on 1.x has ended with a cost of 0 and no `finish`.
+        return self.finish is not None or self.time.completed is None or self.cost is None
 
 
 _OUTLINE = Decoder(_Outline)
@@ -99,7 +102,7 @@ class V2Tables(Tables):
             counted = message.tokens.input > 0 or message.tokens.output > 0
             if is_idle:
                 ends.append(message.time.completed or message.time.created)
-            elif counted or not message.was_refused:
+            elif counted or message.reached_the_model:
                 alike[message.model, counted, not message.cost].append(message)
         batches = []
         for (model, *_), calls in alike.items():
