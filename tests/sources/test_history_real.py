@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 import pytest
 
 import opencode_rx as oc
-from opencode_rx import operators as op, testing
+from opencode_rx import operators as op, sinks, stores, testing
 from opencode_rx.events.codec import to_dict
 from opencode_rx.testing import Refusal, Stall, Step, Tokens, assert_invariants, tools
 from tests.conftest import binary_of
 from tests.recorded import of
-from tests.sources.support import endings, events_of, spent
+from tests.sources.support import drop_1x, endings, events_of, spent
+from tests.stores.events import logged
 
 # The database has no asks, no retries and no output of a tool before its end.
 LIVE_ONLY = oc.RunStarted | oc.ApprovalRequested | oc.ApprovalSettled | oc.Retry | oc.ToolOutput | oc.Title
@@ -164,3 +165,38 @@ async def test_a_session_begun_on_1x_and_continued_on_2x_is_one_session(tmp_path
     assert endings(events) == [("completed", "On 1"), ("completed", "On 2")]
     (row,) = oc.History(database(tmp_path)).sessions()
     assert row.usage.tokens == spent(events).tokens == model.spent("step").tokens
+
+
+@pytest.mark.opencode
+async def test_the_copy_that_2x_makes_of_a_1x_session_adds_nothing_to_its_log(tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    async with testing.ScriptedModel() as model, stores.Memory() as store:
+
+        def launch(major):
+            config, env = model.config(major), testing.offline(tmp_path)
+            return oc.launch(project, binary=binary_of(major), config=config, env=env)
+
+        async def bring_in():
+            events = events_of(oc.from_history(database(tmp_path)))
+            assert len(of(events, oc.Compaction)) == 2 and of(events, oc.ErrorEvent)
+            await sinks.Log(store).write(events)
+
+        async with launch(1) as server:
+            session = (await server.run(model.script("Ready"))).session_id
+            for steps in (
+                [Step(fail=Refusal(400))],
+                [Step("Too long", finish="length")],
+                [Step("", tools.shell("echo"), usage=Tokens(199_000, 50)), "Compacted"],
+            ):
+                await server.run(model.script(*steps), session=session)
+            await server.session(session).compact()
+        await bring_in()
+        original = await logged(store, session)
+
+        async with launch(2) as server:
+            while not await server.session(session).exists():
+                await asyncio.sleep(0.05)
+        drop_1x(database(tmp_path) / "opencode.db")
+        await bring_in()
+        assert (await logged(store, session))[len(original) :] == []
