@@ -15,7 +15,7 @@ from opencode_rx.terminal import one_line
 COMMANDS = {
     "demo": "Watch a real OpenCode work on a scripted model. Needs no key.",
     "run": "Run one turn.",
-    "watch": "Follow running servers.",
+    "watch": "Follow this machine's OpenCode or running servers, and collect into a store.",
     "replay": "Play a recording, an export or a past session.",
     "tail": "Read a stream of a store.",
     "usage": "Show what the model calls cost, on this machine or in a store.",
