@@ -127,7 +127,7 @@ async def throughput(name: str, store: oc.Store, batches: list[list[oc.Event]]) 
     seconds, _ = await timed(oc.drain(source(batches), sinks.Log(store, "merged")))
     stored = await gathered(store.read("merged"))
     assert text(stored) == text(events)
-    target = "100,000" if store.shared else ""
+    target = {"SQLite": "257,000", "Redis": "432,000"}.get(name, "")
     yield f"{name}: drain to a log, deltas merged ({SIZE / len(stored):.1f} to 1)", rate(seconds), target
     await store.prune(2**50)  # so that the index has not seen these sessions and calls
     seconds, _ = await timed(oc.drain(source(batches), sinks.Log(store, "all", merge=False, end=True)))
